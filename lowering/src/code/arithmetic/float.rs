@@ -1,0 +1,122 @@
+//! Float arithmetic that keeps IEEE results on machines that do not promise them.
+
+use traxis_primitives::ops::{BinaryOp, Elementwise};
+use traxis_primitives::{DType, Scalar};
+
+use crate::code::{Input, Op, Val};
+
+pub(super) fn binary<'a>(op: BinaryOp, x: Val<'a>, y: Val<'a>) -> Val<'a> {
+    match op {
+        BinaryOp::Min | BinaryOp::Max if x.code.machine.ieee => ieee_extreme(op, x, y),
+        BinaryOp::Min | BinaryOp::Max => bitwise_extreme(op, x, y),
+        BinaryOp::Rem => remainder(x, y),
+        _ if x.code.machine.ieee => x.code.apply(op, &[x, y]),
+        _ => {
+            // Shader compilers turn `x - x` into 0, and `(a + b) - a` into `b`.
+            let cancels = x.value == y.value && matches!(op, BinaryOp::Sub | BinaryOp::Div);
+            let shield = |x: Val<'a>| if associates(op, x) { x.opaque() } else { x };
+            x.code.apply(op, &[shield(x), if cancels { y.opaque() } else { shield(y) }])
+        }
+    }
+}
+
+/// Whether a compiler could regroup `op` with the operation that computes its operand `x`.
+fn associates(op: BinaryOp, x: Val<'_>) -> bool {
+    let is_sum = |op| matches!(op, BinaryOp::Add | BinaryOp::Sub);
+    match x.code.definition(x) {
+        Some(Op::Apply(Elementwise::Binary(inner), _)) => is_sum(op) == is_sum(inner),
+        _ => false,
+    }
+}
+
+/// Hardware gives its second operand when the two are equal or unordered, so taking both orders
+/// sees both zeros, and any NaN.
+fn ieee_extreme<'a>(op: BinaryOp, x: Val<'a>, y: Val<'a>) -> Val<'a> {
+    let (one, other) = (x.code.apply(op, &[x, y]), x.code.apply(op, &[y, x]));
+    let (one, other) = (one.signed(), other.signed());
+    // The two differ only for a NaN, which `|` keeps, or for zeros, where `|` gives -0.
+    let either = one | other;
+    let sign = x.code.constant(Scalar::lowest(one.dtype()));
+    let bits = if op == BinaryOp::Min { either } else { either ^ ((one ^ other) & sign) };
+    bits.bitcast(x.dtype())
+}
+
+/// Floats order as signed integers do, except that two negative ones order backwards.
+fn bitwise_extreme<'a>(op: BinaryOp, x: Val<'a>, y: Val<'a>) -> Val<'a> {
+    let (a, b) = (x.signed(), y.signed());
+    let (best, worst) =
+        if op == BinaryOp::Min { (a.min(b), a.max(b)) } else { (a.max(b), a.min(b)) };
+    let bits = best.unless((a & b).lt(0), worst);
+    bits.unless(x.is_nan() | y.is_nan(), x.like(f64::NAN).signed()).bitcast(x.dtype())
+}
+
+/// The exact remainder, by long division on the significands, eight bits to a turn.
+fn remainder<'a>(x: Val<'a>, y: Val<'a>) -> Val<'a> {
+    let (code, dtype) = (x.code, x.dtype());
+    let fraction = x.fraction_bits();
+    let hidden = x.unsigned().like(1) << fraction;
+    let unpack = |v: Val<'a>| {
+        let exponent = (v.magnitude() >> fraction).max(1);
+        (v.magnitude() - ((exponent - 1) << fraction), exponent)
+    };
+    let by_lane = |lane| {
+        let (x, y) = (code.lane(x, lane), code.lane(y, lane));
+        let ((top, high), (bottom, low)) = (unpack(x), unpack(y));
+        let (bottom, gap) = (bottom.max(1), high.max(low) - low);
+        let rest = code.repeat(gap.gt(0), &[top % bottom, gap], |state| {
+            let step = state[1].min(8);
+            (vec![(state[0] << step) % bottom, state[1] - step], state[1].gt(step))
+        })[0];
+        // Converting the integer normalises it; then the exponent of `y` goes back on.
+        let normal = rest.cast(dtype).unsigned();
+        let lead =
+            ((hidden.cast(dtype).unsigned() >> fraction) - (normal >> fraction)).min(low - 1);
+        let bits =
+            ((rest << lead.min(fraction)) + ((low - 1 - lead) << fraction)).unless(rest.eq(0), 0);
+        let exact = bits.bitcast(dtype).copy_sign(x).unless(x.magnitude().lt(y.magnitude()), x);
+        exact.unless(!x.is_finite() | y.is_nan() | y.magnitude().eq(0), f64::NAN)
+    };
+    code.pack((0..x.lanes().max(y.lanes())).map(by_lane))
+}
+
+impl<'a> Val<'a> {
+    /// The number of stored bits in this float's significand.
+    pub fn fraction_bits(self) -> u32 {
+        if self.dtype() == DType::F64 { f64::MANTISSA_DIGITS - 1 } else { f32::MANTISSA_DIGITS - 1 }
+    }
+
+    /// The bits of this float without its sign, which order as its absolute value does.
+    pub fn magnitude(self) -> Self {
+        self.unsigned() & (u64::MAX >> (65 - self.dtype().bits()))
+    }
+
+    pub fn is_nan(self) -> Self {
+        match self.code.machine.ieee {
+            _ if !self.dtype().is_float() => self.code.constant(false),
+            true => self.ne(self),
+            false => self.magnitude().gt(self.like(f64::INFINITY).unsigned()),
+        }
+    }
+
+    pub fn is_finite(self) -> Self {
+        self.magnitude().signed().lt(self.like(f64::INFINITY).signed())
+    }
+
+    /// This float, negated in the lanes where the sign bit of `sign` is set.
+    pub fn flip_sign(self, sign: Self) -> Self {
+        (self.unsigned() ^ (sign.unsigned() & sign.like(-0.0).unsigned())).bitcast(self.dtype())
+    }
+
+    pub fn copy_sign(self, sign: Self) -> Self {
+        self.magnitude().bitcast(self.dtype()).flip_sign(sign)
+    }
+
+    /// The same float, which a compiler that ignores IEEE cannot rewrite together with its uses.
+    pub fn opaque(self) -> Self {
+        if self.code.machine.ieee {
+            return self;
+        }
+        let zero = self.code.input(Input::OpaqueZero, DType::U32).cast(self.dtype().unsigned());
+        (self.unsigned() ^ zero).bitcast(self.dtype())
+    }
+}

@@ -1,0 +1,133 @@
+//! The running state of a pass, and how it takes in an element or another state.
+
+use traxis_primitives::ops::{BinaryOp, Elementwise, Extreme};
+use traxis_primitives::{DType, Scalar};
+
+use super::{Scope, Val, arithmetic, register_dtype};
+use crate::kernel::{Combiner, Node, NodeId, Pass, Reduction};
+
+/// The accumulators of every reduction of a pass, one after another.
+pub(crate) type State<'a> = Vec<Val<'a>>;
+
+impl<'a> Scope<'a> {
+    fn reductions<'p>(&self, pass: &'p Pass) -> impl Iterator<Item = &'a Reduction> + use<'a, 'p> {
+        let nodes = &self.kernel.nodes;
+        pass.reductions.iter().map(move |&id| nodes.reduction(id))
+    }
+
+    /// The nodes whose values `pass` takes in.
+    pub fn elements(&self, pass: &Pass) -> Vec<NodeId> {
+        self.reductions(pass).flat_map(|reduction| reduction.elements.clone()).collect()
+    }
+
+    /// The state that has seen nothing.
+    pub fn identity(&self, pass: &Pass, lanes: usize) -> State<'a> {
+        let identity = |reduction: &Reduction| {
+            let dtype = |part: usize| self.kernel.nodes.dtype(reduction.elements[part]);
+            match reduction.combiner {
+                Combiner::Monoid(_, identity) => vec![identity],
+                // If nothing beats the worst value, the answer is index 0.
+                Combiner::Best(extreme) => vec![extreme.worst(dtype(0)), Scalar::zero(dtype(1))],
+            }
+        };
+        let held =
+            |scalar: Scalar| self.code.constant(scalar.convert(register_dtype(scalar.dtype())));
+        self.reductions(pass).flat_map(identity).map(|x| self.code.splat(held(x), lanes)).collect()
+    }
+
+    /// `state` after the element at this scope's point, which comes after all that it has seen.
+    pub fn accumulate(&mut self, pass: &Pass, state: &[Val<'a>]) -> State<'a> {
+        let elements = self.values(&self.elements(pass));
+        self.combine(pass, state, &elements, true)
+    }
+
+    /// The state that has seen all that these two have.
+    pub fn merge(&self, pass: &Pass, one: &[Val<'a>], other: &[Val<'a>]) -> State<'a> {
+        self.combine(pass, one, other, false)
+    }
+
+    /// Merges the lanes of `state` in a fixed tree, halving down to a register's worth at a time.
+    pub fn merge_lanes(&self, pass: &Pass, state: State<'a>) -> State<'a> {
+        let (code, lanes) = (self.code, state[0].lanes());
+        if lanes == 1 {
+            return state;
+        }
+        let width = if lanes > 4 { lanes / 2 } else { 1 };
+        let part = |start: usize| {
+            let of =
+                |&x: &Val<'a>| code.pack((start..start + width).map(|lane| code.lane(x, lane)));
+            state.iter().map(of).collect::<State<'a>>()
+        };
+        let merged = match width {
+            1 => self.merge(
+                pass,
+                &self.merge(pass, &part(0), &part(2)),
+                &self.merge(pass, &part(1), &part(3)),
+            ),
+            _ => self.merge(pass, &part(0), &part(width)),
+        };
+        self.merge_lanes(pass, merged)
+    }
+
+    fn combine(
+        &self,
+        pass: &Pass,
+        mut old: &[Val<'a>],
+        mut new: &[Val<'a>],
+        is_next: bool,
+    ) -> State<'a> {
+        let mut state = State::new();
+        for reduction in self.reductions(pass) {
+            match reduction.combiner {
+                // The order of a sum is free, so nothing need stop a compiler regrouping it.
+                Combiner::Monoid(op @ (BinaryOp::Add | BinaryOp::Mul), zero)
+                    if zero.dtype().is_float() =>
+                {
+                    state.push(self.code.apply(op, &[old[0], new[0]]));
+                }
+                Combiner::Monoid(op, identity) => {
+                    let dtype = identity.dtype();
+                    state.push(arithmetic::apply(
+                        Elementwise::Binary(op),
+                        &[old[0], new[0]],
+                        dtype,
+                    ));
+                }
+                Combiner::Best(extreme) => {
+                    let wins = wins(extreme, old, new, is_next && self.counts_upwards(reduction));
+                    state.extend([wins.select(new[0], old[0]), wins.select(new[1], old[1])]);
+                }
+            }
+            (old, new) = (&old[reduction.elements.len()..], &new[reduction.elements.len()..]);
+        }
+        state
+    }
+
+    /// Whether the loops of an arg-reduction meet its indices in increasing order.
+    fn counts_upwards(&self, reduction: &Reduction) -> bool {
+        let Node::Index(position, _) = &self.kernel.nodes[reduction.elements[1]] else {
+            return false;
+        };
+        let reach = reduction.axes.iter().rev().try_fold(0, |inner_reach, &axis| {
+            let stride = position.stride(axis).filter(|&k| k > inner_reach || axis.size == 1)?;
+            Some(inner_reach + stride * (axis.size as i64 - 1))
+        });
+        reach.is_some()
+    }
+}
+
+/// Whether the (value, index) pair `new` beats `old`. If it is known to be later, it loses ties.
+fn wins<'a>(extreme: Extreme, old: &[Val<'a>], new: &[Val<'a>], is_later: bool) -> Val<'a> {
+    let beats = |x: Val<'a>, y: Val<'a>| {
+        let (high, low) = if extreme == Extreme::Max { (x, y) } else { (y, x) };
+        match x.dtype() {
+            DType::Bool => high & !low,
+            dtype if dtype.is_integer() => high.gt(low),
+            // Unordered operands fail `le`, so a NaN on the left passes.
+            _ if x.code.machine.ieee => !high.le(low) & y.eq(y),
+            _ => (high.gt(low) | x.is_nan()) & !y.is_nan(),
+        }
+    };
+    let is_better = beats(new[0], old[0]);
+    if is_later { is_better } else { is_better | (!beats(old[0], new[0]) & new[1].lt(old[1])) }
+}

@@ -1,0 +1,253 @@
+//! Evaluates a kernel's nodes at one point of its loops, or at a vector of points.
+
+use std::rc::Rc;
+
+use smallvec::{SmallVec, smallvec};
+use traxis_primitives::{DType, Scalar};
+
+use super::{
+    Address, Builder, Input, Lanes, Memory, Team, Val, arithmetic, register_dtype, storage_dtype,
+};
+use crate::kernel::{Axis, AxisSet, Index, Kernel, Node, NodeId, Pass, Slot, Store, Term};
+use crate::launch::Entry;
+
+/// The axes bound at a place in the code, and the nodes already computed there. A loop works on a
+/// clone, so what it computes is forgotten when it ends.
+#[derive(Clone)]
+pub(crate) struct Scope<'a> {
+    pub code: &'a Builder,
+    pub kernel: &'a Kernel,
+    entry: &'a Entry,
+    passes: Rc<[Pass]>,
+    /// The axes whose loops run a vector at a time.
+    pub(super) lanes: &'a Lanes,
+    /// The threads that share this point, until a loop divides its work among them.
+    pub team: Option<&'a dyn Team<'a>>,
+    /// Whether this thread makes the stores it reaches.
+    pub live: Val<'a>,
+    positions: Vec<(Axis, Val<'a>)>,
+    /// The bound axis that stands for a run of consecutive points, and their number.
+    vector: Option<(Axis, usize)>,
+    known: Vec<SmallVec<[Val<'a>; 1]>>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(code: &'a Builder, entry: &'a Entry, lanes: &'a Lanes) -> Self {
+        let kernel = &entry.kernel;
+        Self {
+            code,
+            kernel,
+            entry,
+            passes: kernel.passes().into(),
+            lanes,
+            team: None,
+            live: code.constant(true),
+            positions: Vec::new(),
+            vector: None,
+            known: vec![smallvec![]; kernel.nodes.len()],
+        }
+    }
+
+    /// This scope with `axis` at `position` and the `lanes - 1` points after it.
+    pub fn bind(&self, axis: Axis, position: Val<'a>, lanes: usize) -> Self {
+        let mut inner = self.clone();
+        inner.positions.retain(|(other, _)| *other != axis);
+        inner.positions.push((axis, position));
+        if lanes > 1 || self.vector.is_some_and(|(vector, _)| vector == axis) {
+            inner.vector = Some((axis, lanes));
+        }
+        let stale =
+            self.kernel.nodes.iter().filter(|(id, _)| self.kernel.nodes.free(*id).contains(axis));
+        stale.for_each(|(id, _)| inner.known[id.0].clear());
+        inner
+    }
+
+    /// This scope at row-major point `flat` of `axes`, whose last goes `lanes` points at a time.
+    pub fn bind_flat(&self, axes: &[Axis], flat: Val<'a>, lanes: usize) -> Self {
+        let Some((&last, outer)) = axes.split_last() else { return self.clone() };
+        if outer.is_empty() {
+            return self.bind(last, flat * lanes, lanes);
+        }
+        let steps = last.size / lanes;
+        self.bind_flat(outer, div(flat, steps), 1).bind(last, rem(flat, steps) * lanes, lanes)
+    }
+
+    /// The lanes of a value that depends on `axes`.
+    pub fn lanes_of(&self, axes: AxisSet) -> usize {
+        self.vector.filter(|(axis, _)| axes.contains(*axis)).map_or(1, |(_, lanes)| lanes)
+    }
+
+    pub(super) fn is_vectorised(&self) -> bool {
+        self.vector.is_some()
+    }
+
+    /// The values of `roots`, whose free axes are all bound.
+    pub fn values(&mut self, roots: &[NodeId]) -> Vec<Val<'a>> {
+        self.hoist(roots, &[]);
+        roots.iter().map(|root| self.known[root.0][0]).collect()
+    }
+
+    /// Computes all that `roots` need and that can be known before entering loops over `axes`.
+    pub fn hoist(&mut self, roots: &[NodeId], axes: &[Axis]) {
+        let nodes = &self.kernel.nodes;
+        let bound: AxisSet = self.positions.iter().map(|(axis, _)| AxisSet::of(&[*axis])).collect();
+        let usable = bound - AxisSet::of(axes);
+        // For each needed node, the axes it may rely on: loops on the way there hide theirs.
+        let mut needed: Vec<Option<AxisSet>> = vec![None; nodes.len()];
+        roots.iter().for_each(|root| needed[root.0] = Some(usable));
+        for (id, node) in nodes.iter().rev() {
+            let Some(mut visible) = needed[id.0] else { continue };
+            if nodes.free(id).is_subset(visible) && !self.known[id.0].is_empty() {
+                continue;
+            }
+            if let Node::Reduce(reduction) = node {
+                visible = visible - AxisSet::of(&reduction.axes);
+            }
+            node.operands().iter().for_each(|x| *needed[x.0].get_or_insert_default() |= visible);
+        }
+        for (id, node) in nodes.iter() {
+            let is_ready = needed[id.0].is_some_and(|visible| nodes.free(id).is_subset(visible));
+            if is_ready && self.known[id.0].is_empty() {
+                self.compute(id, node);
+            }
+        }
+    }
+
+    fn compute(&mut self, id: NodeId, node: &Node) {
+        let (code, nodes) = (self.code, &self.kernel.nodes);
+        let value = match node {
+            Node::Constant(scalar) => code.constant(scalar.convert(register_dtype(scalar.dtype()))),
+            Node::Argument(slot, dtype) => code
+                .input(Input::Argument(slot.0), register_dtype(storage_dtype(*dtype)))
+                .decode(*dtype),
+            Node::Index(index, dtype) => self.counter(index, *dtype),
+            Node::Load(slot, index, dtype) => self.load(*slot, index, *dtype),
+            Node::Apply(op, operands) => {
+                let values: SmallVec<[_; 3]> =
+                    operands.iter().map(|x| self.known[x.0][0]).collect();
+                arithmetic::apply(*op, &values, nodes.dtype(operands[operands.len() - 1]))
+            }
+            Node::Part(tuple, part) => self.known[tuple.0][*part],
+            Node::Reduce(_) => {
+                let passes = self.passes.clone();
+                let pass = passes.iter().find(|pass| pass.reductions.contains(&id));
+                let pass = pass.expect("every reduction is in a pass");
+                let state = self.run(pass);
+                return self.conclude(pass, &state);
+            }
+        };
+        self.known[id.0] = smallvec![value];
+    }
+
+    /// Takes `state` as the result of `pass`.
+    pub fn conclude(&mut self, pass: &Pass, mut state: &[Val<'a>]) {
+        for &id in &pass.reductions {
+            let parts = self.kernel.nodes.reduction(id).elements.len();
+            (self.known[id.0], state) = (state[..parts].into(), &state[parts..]);
+        }
+    }
+
+    /// The value of `index` in `lane`, less its constant. Outer axes are added first, so that
+    /// partial sums leave inner loops.
+    fn variable_part(&self, index: &Index, lane: usize) -> Val<'a> {
+        let depth =
+            |term: &Term| self.positions.iter().rposition(|(axis, _)| term.axes().contains(*axis));
+        let mut terms: SmallVec<[_; 4]> = index.terms().iter().collect();
+        terms.sort_by_key(|(term, _)| depth(term));
+        terms.into_iter().fold(self.code.index(0), |sum, (term, k)| {
+            let value = match term {
+                Term::Axis(axis) => {
+                    let position = self.positions[depth(term).expect("free axes are bound")].1;
+                    if self.lanes_of(AxisSet::of(&[*axis])) > 1 {
+                        position + lane
+                    } else {
+                        position
+                    }
+                }
+                Term::Quotient(x, divisor) => div(self.position(x, lane), *divisor as usize),
+                Term::Remainder(x, divisor) => rem(self.position(x, lane), *divisor as usize),
+            };
+            sum + value * *k
+        })
+    }
+
+    /// The value of `index` in `lane`.
+    pub fn position(&self, index: &Index, lane: usize) -> Val<'a> {
+        self.variable_part(index, lane) + index.constant
+    }
+
+    /// How far `index` moves from one lane to the next, if that is constant.
+    fn lane_stride(&self, index: &Index) -> Option<i64> {
+        self.vector.map_or(Some(0), |(axis, _)| index.stride(axis))
+    }
+
+    fn counter(&self, index: &Index, dtype: DType) -> Val<'a> {
+        let (code, lanes) = (self.code, 0..self.lanes_of(index.axes()));
+        match self.lane_stride(index) {
+            Some(stride) => {
+                let step =
+                    |lane| code.constant(Scalar::integer(dtype, lane as i128 * stride as i128));
+                self.position(index, 0).cast(dtype) + code.pack(lanes.map(step))
+            }
+            None => code.pack(lanes.map(|lane| self.position(index, lane).cast(dtype))),
+        }
+    }
+
+    /// Where the lanes at `index` lie: one address if they can be accessed as a vector, else one
+    /// for each lane.
+    fn addresses(&self, slot: Slot, index: &Index, dtype: DType) -> Vec<Address> {
+        let (lanes, stride) = (self.lanes_of(index.axes()), self.lane_stride(index));
+        let machine = self.code.machine;
+        let is_shifted = machine.aligned_vectors && self.entry.buffers[slot.0].shifted;
+        let is_aligned = || {
+            let is_whole = |k: i64| k % lanes as i64 == 0;
+            let mut others =
+                index.terms().iter().filter(|(term, _)| self.lanes_of(term.axes()) == 1);
+            !is_shifted && is_whole(index.constant) && others.all(|(_, k)| is_whole(*k))
+        };
+        let is_vector = stride == Some(1) && (!machine.aligned_vectors || is_aligned());
+        let address = |lane: usize| {
+            let mut start = self.variable_part(index, if stride.is_some() { 0 } else { lane });
+            if is_shifted {
+                start = start + self.code.input(Input::Offset(slot.0), machine.index);
+            }
+            let offset = index.constant + stride.unwrap_or(0) * lane as i64;
+            Address { offset, ..start.within(Memory::Buffer(slot.0), storage_dtype(dtype)) }
+        };
+        (0..if is_vector { 1 } else { lanes }).map(address).collect()
+    }
+
+    fn load(&self, slot: Slot, index: &Index, dtype: DType) -> Val<'a> {
+        let (code, addresses) = (self.code, self.addresses(slot, index, dtype));
+        let lanes = self.lanes_of(index.axes()) / addresses.len();
+        code.pack(addresses.into_iter().map(|address| code.load_input(address, lanes)))
+            .decode(dtype)
+    }
+
+    /// Makes `stores`, whose free axes are all bound.
+    pub(super) fn store(&mut self, stores: &[&Store], guard: Val<'a>) {
+        let code = self.code;
+        let values = self.values(&stores.iter().map(|store| store.value).collect::<Vec<_>>());
+        code.when(guard, || {
+            for (store, value) in stores.iter().zip(values) {
+                let dtype = self.kernel.nodes.dtype(store.value);
+                let value = code.splat(value.encode(dtype), self.lanes_of(store.index.axes()));
+                match &self.addresses(store.slot, &store.index, dtype)[..] {
+                    [address] => code.store(*address, value),
+                    each => (0..)
+                        .zip(each)
+                        .for_each(|(lane, at)| code.store(*at, code.lane(value, lane))),
+                }
+            }
+        });
+    }
+}
+
+/// Indices are never negative, and unsigned division is the cheaper.
+fn div(x: Val<'_>, divisor: usize) -> Val<'_> {
+    (x.unsigned() / divisor).signed()
+}
+
+fn rem(x: Val<'_>, divisor: usize) -> Val<'_> {
+    (x.unsigned() % divisor).signed()
+}

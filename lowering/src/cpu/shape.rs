@@ -1,0 +1,153 @@
+//! Chooses a kernel's loops on the CPU: which axes are vectors, whether accumulators are tiled,
+//! and how the work divides into tasks. No choice depends on the number of threads, so neither do
+//! the bits of any result.
+
+use crate::code::Lanes;
+use crate::kernel::{Axis, AxisSet, Index, Kernel, Node, Pass, volume};
+use crate::schedule::cost;
+
+/// The work of one task, in operations on single elements. Less is not worth waking a thread for.
+const GRAIN: usize = 1 << 16;
+/// A reduction with fewer tasks than this is split, if it is large enough.
+const TASKS: usize = 32;
+/// A tile of accumulators takes at most half of a first-level cache.
+const TILE_BYTES: usize = 1 << 14;
+/// The rows that a tile takes in for each load and store of its accumulators.
+pub(super) const TILE_ROWS: usize = 4;
+/// The most terms of a float sum that one kernel adds for one result, in tiles and otherwise.
+const TILED_TERMS: usize = 1 << 10;
+const TERMS: usize = 1 << 16;
+
+/// A pass whose input is contiguous across its results. It is read row by row into a tile of
+/// accumulators, since walking down single columns would waste the caches.
+pub(super) struct Tiling {
+    pub pass: Pass,
+    pub width: usize,
+}
+
+pub(super) struct Shape {
+    /// The parallel axes, outermost first.
+    pub order: Vec<Axis>,
+    pub lanes: Lanes,
+    /// Tiles run along the last axis of `order`.
+    pub tiling: Option<Tiling>,
+    /// A task is one point of the axes before `order[cut]`, and `block` points of that axis.
+    pub cut: usize,
+    pub block: usize,
+    pub tasks: usize,
+    /// The operations of the whole kernel.
+    work: usize,
+}
+
+impl Shape {
+    pub fn new(kernel: &Kernel) -> Self {
+        let lanes = choose_lanes(kernel);
+        let mut order = kernel.parallel.clone();
+        let tiling = lanes.first().and_then(|&(axis, lanes)| tiling(kernel, axis, lanes));
+        if tiling.is_some() {
+            order.sort_by_key(|&axis| axis == lanes[0].0);
+        }
+        let work = estimate(kernel, &Lanes::new()) as usize;
+        let points = GRAIN.div_ceil((work / volume(&order)).max(1));
+        let points = points.max(tiling.as_ref().map_or(1, |tiling| tiling.width));
+        let cut = (0..order.len()).rfind(|&axis| volume(&order[axis..]) >= points).unwrap_or(0);
+        let (block, tasks) = order.get(cut).map_or((1, 1), |&axis| {
+            let multiple =
+                lanes.iter().find(|(other, _)| *other == axis).map_or(1, |(_, lanes)| *lanes);
+            let block = points.div_ceil(volume(&order[cut + 1..])).next_multiple_of(multiple);
+            (block, volume(&order[..cut]) * axis.size.div_ceil(block))
+        });
+        Self { order, lanes, tiling, cut, block, tasks, work }
+    }
+}
+
+/// Into how many chunks to cut the streamed pass: for threads to share, or for a sum's accuracy.
+pub(crate) fn chunks(kernel: &Kernel) -> usize {
+    let Some(pass) = kernel.streamed_pass() else { return 1 };
+    let (shape, count) = (Shape::new(kernel), volume(&pass.axes));
+    // Long chunks keep the partial results small beside the input.
+    let for_threads = (TASKS.min(shape.work / GRAIN) / shape.tasks).min(count / 64);
+    let terms = if shape.tiling.is_some() { TILED_TERMS } else { TERMS };
+    let for_accuracy = if kernel.rounds(&pass) { count.div_ceil(terms) } else { 1 };
+    for_threads.max(for_accuracy)
+}
+
+fn tiling(kernel: &Kernel, axis: Axis, lanes: usize) -> Option<Tiling> {
+    let pass = kernel.streamed_pass().filter(|pass| pass.free == AxisSet::of(&kernel.parallel))?;
+    let is_across = kernel.heaviest_load(&pass.axes)?.stride(axis) == Some(1);
+    let elements = pass.reductions.iter().flat_map(|&id| &kernel.nodes.reduction(id).elements);
+    let bytes: usize = elements.map(|&id| kernel.nodes.dtype(id).size().max(4)).sum();
+    let tiles = axis.size.div_ceil((TILE_BYTES / bytes).max(lanes));
+    let width = axis.size.div_ceil(tiles).next_multiple_of(lanes);
+    (is_across && kernel.parallel.contains(&axis) && axis.size > lanes)
+        .then_some(Tiling { pass, width })
+}
+
+/// The cheapest of: lanes across one parallel axis, along the outer loops, or along the innermost.
+fn choose_lanes(kernel: &Kernel) -> Lanes {
+    let (outer, nested) = kernel.outer_and_nested_passes();
+    let last_axes = |passes: &[Pass]| {
+        passes.iter().filter_map(|pass| pass.axes.last()).copied().collect::<Vec<_>>()
+    };
+    let along_outer =
+        [last_axes(&outer), kernel.row.last().copied().into_iter().collect()].concat();
+    let across = kernel.parallel.iter().rev().map(|&axis| vec![axis]);
+    let candidates = across.chain([along_outer, last_axes(&nested)]);
+
+    // Wider vectors hide latency, until their values no longer fit in registers.
+    let weight: usize = kernel.nodes.iter().map(|(_, node)| weight(node)).sum();
+    let widest = if weight <= 12 { 16 } else { 8 };
+    let with_lanes = |axis: Axis| {
+        let fits = |&lanes: &usize| lanes <= widest && axis.size % lanes * 8 <= axis.size;
+        let lanes = [16, 8].into_iter().find(|lanes| axis.size >= *lanes && fits(lanes));
+        lanes.or((axis.size >= 4).then_some(4)).map(|lanes| (axis, lanes))
+    };
+    let options = candidates.map(|axes| axes.into_iter().filter_map(with_lanes).collect::<Lanes>());
+    let priced = options.chain([Lanes::new()]).map(|lanes| (estimate(kernel, &lanes), lanes));
+    priced.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, lanes)| lanes).unwrap_or_default()
+}
+
+fn weight(node: &Node) -> usize {
+    match node {
+        Node::Constant(_) | Node::Argument(..) | Node::Part(..) => 0,
+        Node::Index(..) | Node::Load(..) => 1,
+        Node::Apply(op, _) => cost(*op),
+        Node::Reduce(reduction) => 2 * reduction.elements.len(),
+    }
+}
+
+/// The kernel's running time with these lanes, in scalar operations.
+fn estimate(kernel: &Kernel, lanes: &Lanes) -> f64 {
+    let all = kernel.axes();
+    let points = |axes: AxisSet| volume(&axes.select(&all)) as f64;
+    let vector = |axes: AxisSet| lanes.iter().find(|(axis, _)| axes.contains(*axis));
+    // A register holds four lanes, and the tail of an axis goes one by one.
+    let share = |axes: AxisSet| {
+        vector(axes).map_or(1.0, |(axis, lanes)| {
+            0.25 + 0.75 * (axis.size % lanes) as f64 / axis.size as f64
+        })
+    };
+    let access = |index: &Index| {
+        let each = match vector(index.axes()).map(|(axis, _)| index.stride(*axis)) {
+            None | Some(Some(1)) => share(index.axes()),
+            Some(Some(stride)) => 1.25 + (stride.abs() as f64 / 64.0).min(2.0),
+            Some(None) => 8.0,
+        };
+        points(index.axes()) * each
+    };
+    let compute = kernel.nodes.iter().map(|(id, node)| {
+        let (free, weight) = (kernel.nodes.free(id), weight(node) as f64);
+        match node {
+            Node::Load(_, index, _) => access(index),
+            Node::Reduce(reduction) => {
+                let (own, each) =
+                    (AxisSet::of(&reduction.axes), free | AxisSet::of(&reduction.axes));
+                let merges =
+                    if vector(free).is_none() && vector(own).is_some() { 8.0 } else { 0.0 };
+                weight * (points(each) * share(each) + points(free) * merges)
+            }
+            _ => weight * points(free) * share(free),
+        }
+    });
+    compute.chain(kernel.stores.iter().map(|store| access(&store.index))).sum()
+}

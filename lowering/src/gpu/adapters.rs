@@ -1,0 +1,79 @@
+//! Finds adapters and opens devices on them.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use wgpu::{Adapter, DeviceType, Features};
+
+use super::Profile;
+use super::geometry::WORKGROUP;
+
+/// The usable adapters, best first. They are never dropped: drivers crash when instances are made
+/// or destroyed on several threads.
+static ADAPTERS: LazyLock<Vec<Adapter>> = LazyLock::new(|| {
+    let mut options = wgpu::InstanceDescriptor::new_without_display_handle();
+    (options.backends, options.flags) = (wgpu::Backends::PRIMARY, wgpu::InstanceFlags::empty());
+    let options = options.with_env();
+    let backends = options.backends;
+    let mut adapters =
+        pollster::block_on(wgpu::Instance::new(options).enumerate_adapters(backends));
+    adapters.retain(|adapter| adapter.limits().max_compute_workgroup_size_x as usize >= WORKGROUP);
+    adapters.sort_by_key(|adapter| match adapter.get_info().device_type {
+        DeviceType::DiscreteGpu => 0,
+        DeviceType::IntegratedGpu | DeviceType::VirtualGpu | DeviceType::Other => 1,
+        DeviceType::Cpu => 2,
+    });
+    // One card can appear under several APIs.
+    let api = adapters.first().map(|adapter| adapter.get_info().backend);
+    adapters.retain(|adapter| Some(adapter.get_info().backend) == api);
+    adapters
+});
+
+pub(crate) fn adapter_count() -> usize {
+    ADAPTERS.len()
+}
+
+/// How many of the adapters, from the first, are not emulated on the CPU.
+pub(crate) fn hardware_count() -> usize {
+    ADAPTERS.iter().filter(|adapter| adapter.get_info().device_type != DeviceType::Cpu).count()
+}
+
+pub(super) struct Opened {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    pub profile: Profile,
+    pub name: String,
+}
+
+/// A new device on the adapter at `index`, with all of its limits and the features that we use.
+pub(super) fn open(index: usize) -> Result<Opened> {
+    let adapter = ADAPTERS.get(index).context(
+        "wgpu found no GPU adapter; install a Vulkan, Metal or DirectX 12 driver \
+         (Mesa's lavapipe runs without a GPU), or use `Device::cpu()`",
+    )?;
+    let (info, limits) = (adapter.get_info(), adapter.limits());
+    let features =
+        adapter.features() & (Features::SUBGROUP | Features::SHADER_INT64 | Features::SHADER_F64);
+    let profile = Profile {
+        // On Metal the uniform buffer shares this limit.
+        buffers: (limits.max_storage_buffers_per_shader_stage as usize).min(28),
+        bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31)
+            as usize
+            & !31,
+        subgroup: if features.contains(Features::SUBGROUP) {
+            info.subgroup_min_size as usize
+        } else {
+            1
+        },
+        has_i64: features.contains(Features::SHADER_INT64),
+        has_f64: features.contains(Features::SHADER_F64),
+    };
+    let request = wgpu::DeviceDescriptor {
+        required_features: features,
+        required_limits: limits,
+        ..Default::default()
+    };
+    let (device, queue) = pollster::block_on(adapter.request_device(&request))
+        .with_context(|| format!("cannot open {}", info.name))?;
+    Ok(Opened { device, queue, profile, name: format!("{}, {}", info.name, info.backend) })
+}

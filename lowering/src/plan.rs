@@ -1,0 +1,163 @@
+//! The plan: the kernels, views and exchanges that compute a graph, in order.
+
+use std::fmt::{self, Display, Formatter};
+
+use indexmap::IndexSet;
+use traxis_primitives::ops::{Elementwise, Movement, Pmap};
+use traxis_primitives::{Primitive, Scalar, Tuple, Type};
+
+use crate::gpu;
+use crate::kernel::{Kernel, Slot};
+use crate::launch::{Arguments, Entry};
+use crate::layout::Passing;
+use crate::target::Target;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Operand {
+    Slot(Slot),
+    Literal(Scalar),
+}
+
+pub(crate) enum Action {
+    /// Computes an argument of later kernels from scalars known at launch.
+    Scalar(Elementwise),
+    /// The position of this device in its `pmap`.
+    DeviceIndex,
+    /// An array with no elements.
+    Empty,
+    View(Movement),
+    Launch {
+        kernel: Kernel,
+        entry: usize,
+        arguments: Arguments,
+    },
+    /// Gives every device of a `pmap` the operands of all, stacked.
+    Exchange,
+    Pmap {
+        pmap: std::sync::Arc<Pmap>,
+        plan: Plan,
+    },
+}
+
+pub(crate) struct Step {
+    pub action: Action,
+    pub inputs: Vec<Operand>,
+    pub outputs: Vec<Slot>,
+    /// The slots that no later step needs.
+    pub release: Vec<Slot>,
+}
+
+/// How a function runs on a device: its kernels and what lies between them. Print it to read it.
+pub struct Plan {
+    pub(crate) target: Target,
+    pub(crate) slots: Vec<(Type, Passing)>,
+    pub(crate) inputs: Vec<Slot>,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) outputs: Vec<Operand>,
+    /// The distinct kernels.
+    pub(crate) entries: IndexSet<Entry>,
+}
+
+impl Plan {
+    /// This plan, and those of the `pmap`s in it.
+    pub(crate) fn plans(&self) -> Vec<&Plan> {
+        let nested = self.steps.iter().flat_map(|step| match &step.action {
+            Action::Pmap { plan, .. } => plan.plans(),
+            _ => Vec::new(),
+        });
+        [self].into_iter().chain(nested).collect()
+    }
+
+    /// The sum of `measure` over the kernels that one device launches.
+    fn total(&self, measure: impl Fn(&Plan, &Step, &Kernel) -> usize) -> usize {
+        let of = |plan: &Plan, step: &Step| match &step.action {
+            Action::Launch { kernel, .. } => measure(plan, step, kernel),
+            _ => 0,
+        };
+        self.plans().iter().flat_map(|plan| plan.steps.iter().map(|step| of(plan, step))).sum()
+    }
+
+    fn bytes(&self, slot: Slot) -> usize {
+        let ty = &self.slots[slot.0].0;
+        ty.size() * ty.dtype.size()
+    }
+
+    /// The number of kernels that each device launches.
+    pub fn kernel_count(&self) -> usize {
+        self.total(|_, _, _| 1)
+    }
+
+    /// The bytes that each device's kernels read, counting an array once for each place in a
+    /// kernel that loads it.
+    pub fn bytes_read(&self) -> usize {
+        self.total(|plan, _, kernel| kernel.loads().map(|(slot, _)| plan.bytes(slot)).sum())
+    }
+
+    /// The bytes that each device's kernels write, temporaries included.
+    pub fn bytes_written(&self) -> usize {
+        self.total(|plan, step, _| step.outputs.iter().map(|&slot| plan.bytes(slot)).sum())
+    }
+
+    /// The WGSL of each distinct kernel; none if the plan is not for a GPU.
+    pub fn wgsl(&self) -> Vec<String> {
+        let shaders = |plan: &Plan| match &plan.target {
+            Target::Gpu(profile) => {
+                plan.entries.iter().map(|entry| gpu::shader(entry, profile)).collect()
+            }
+            Target::Cpu => Vec::new(),
+        };
+        self.plans().into_iter().flat_map(shaders).collect()
+    }
+
+    fn binders(&self, slots: &[Slot]) -> String {
+        slots
+            .iter()
+            .map(|slot| format!("{slot}:{}", self.slots[slot.0].0))
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+}
+
+impl Display for Operand {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Operand::Slot(slot) => slot.fmt(f),
+            Operand::Literal(scalar) => write!(f, "{scalar:?}[]"),
+        }
+    }
+}
+
+impl Display for Plan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "inputs {}", self.binders(&self.inputs))?;
+        for step in &self.steps {
+            let operands: String =
+                step.inputs.iter().map(|operand| format!(" {operand}")).collect();
+            let action = match &step.action {
+                Action::Scalar(op) => format!("scalar {}{operands}", Primitive::from(*op)),
+                Action::DeviceIndex => "device index".into(),
+                Action::Empty => "empty".into(),
+                Action::View(movement) => {
+                    format!("view {}{operands}", Primitive::from(movement.clone()))
+                }
+                Action::Launch { kernel, .. } => kernel.to_string(),
+                Action::Exchange => format!("exchange{operands}"),
+                Action::Pmap { pmap, plan } => {
+                    format!(
+                        "pmap on {}{operands}{}",
+                        Tuple(&pmap.devices),
+                        format!("\n{plan}").replace('\n', "\n  ")
+                    )
+                }
+            };
+            writeln!(f, "{} = {action}", self.binders(&step.outputs))?;
+        }
+        write!(f, "outputs {}", Tuple(&self.outputs))
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,163 @@
+//! An array in a device's memory: shared, immutable, and seen through an offset and strides.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use ndarray::{ArrayD, ArrayViewD, IxDyn, ShapeBuilder};
+use traxis_primitives::ops::Movement;
+use traxis_primitives::{Element, Shape, Tensor, Type, with_element};
+
+use super::Device;
+use super::device::Backend;
+use super::host::HostMemory;
+#[cfg(feature = "gpu")]
+use crate::gpu::GpuMemory;
+use crate::layout::Layout;
+
+pub(super) enum Memory {
+    Host(HostMemory),
+    #[cfg(feature = "gpu")]
+    Gpu(GpuMemory),
+}
+
+#[derive(Clone)]
+pub(super) struct View {
+    pub memory: Arc<Memory>,
+    pub device: Device,
+    pub ty: Type,
+    pub layout: Layout,
+    /// The position of the first element.
+    pub offset: usize,
+}
+
+/// An array in a device's memory. Clones and views share that memory.
+#[derive(Clone)]
+pub struct Buffer(pub(super) Arc<View>);
+
+impl Buffer {
+    pub(super) fn dense(memory: Memory, ty: &Type, device: Device) -> Self {
+        let layout = Layout::dense(&ty.shape);
+        Self(Arc::new(View { memory: Arc::new(memory), device, ty: ty.clone(), layout, offset: 0 }))
+    }
+
+    /// A dense array whose every element the caller must write before anything reads it.
+    pub(super) fn allocate(ty: &Type, device: Device) -> Result<Self> {
+        let memory = match device.backend()? {
+            #[cfg(feature = "gpu")]
+            Backend::Gpu(gpu) => Memory::Gpu(gpu.allocate(ty)?),
+            _ => Memory::Host(HostMemory::allocate(ty.size() * ty.dtype.size())?),
+        };
+        Ok(Self::dense(memory, ty, device))
+    }
+
+    /// `array` on `device`. A host device takes over its memory as it is.
+    pub fn from_ndarray<T: Element>(array: ArrayD<T>, device: Device) -> Result<Self> {
+        let ty = Type::new(T::DTYPE, array.shape());
+        ty.check_limits()?;
+        let layout = Layout::new(&ty.shape, array.strides().into(), true);
+        let (elements, offset) = array.into_raw_vec_and_offset();
+        let memory = Arc::new(Memory::Host(HostMemory::adopt(elements)));
+        let home = if device.is_host() { device.backend().map(|_| device)? } else { Device::cpu() };
+        Self(Arc::new(View { memory, device: home, ty, layout, offset: offset.unwrap_or(0) }))
+            .to(device)
+    }
+
+    /// A value of the reference interpreter, on `device`.
+    pub fn from_tensor(tensor: &Tensor, device: Device) -> Result<Self> {
+        with_element!(tensor.ty().dtype, T => Self::from_ndarray(tensor.view().mapv(T::from_scalar), device))
+    }
+
+    /// The elements, as a value of the reference interpreter.
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        let host = self.to_host()?;
+        with_element!(self.ty().dtype, T => Ok(Tensor::new(self.ty(), host.host_view::<T>()?.iter().map(|x| x.to_scalar()))))
+    }
+
+    /// The element type and shape.
+    pub fn ty(&self) -> &Type {
+        &self.0.ty
+    }
+
+    /// Where it lives.
+    pub fn device(&self) -> Device {
+        self.0.device
+    }
+
+    /// A number that no other live buffer has, except this one's clones.
+    pub fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0) as usize
+    }
+
+    /// Waits until the elements are computed.
+    pub fn wait(&self) -> Result<()> {
+        self.device().submit(true)
+    }
+
+    /// `movement` applied without a copy, unless no strides describe the result.
+    pub fn view(&self, movement: &Movement) -> Result<Option<Buffer>> {
+        let ty = movement.output_type(self.ty())?;
+        ty.check_limits()?;
+        let moved = self.0.layout.moved(&self.ty().shape, movement, &ty.shape);
+        Ok(moved.map(|(layout, shift)| {
+            let offset = if ty.size() == 0 { 0 } else { self.0.offset.wrapping_add_signed(shift) };
+            Self(Arc::new(View {
+                memory: self.0.memory.clone(),
+                device: self.device(),
+                ty,
+                layout,
+                offset,
+            }))
+        }))
+    }
+
+    /// The elements in place, if they are in host memory and of type `T`.
+    pub fn host_view<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
+        let (ty, wanted) = (self.ty(), T::DTYPE);
+        ensure!(
+            ty.dtype == wanted,
+            "cannot read {ty} as {wanted}; ask for {}, or convert with `astype`",
+            ty.dtype
+        );
+        self.strided()
+    }
+
+    /// Like [`Self::host_view`], for any `T` that [`HostMemory::elements`] allows.
+    pub(super) fn strided<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
+        let View { ty, layout, offset, .. } = &*self.0;
+        let memory = self.host_memory()?;
+        if ty.size() == 0 {
+            return Ok(ArrayViewD::from_shape(&ty.shape[..], &[])?);
+        }
+        let strides: Shape = layout.strides.iter().map(|&k| k as usize).collect();
+        let lowest = offset - layout.reach(&ty.shape).0;
+        Ok(ArrayViewD::from_shape(
+            IxDyn(&ty.shape).strides(IxDyn(&strides)),
+            &memory.elements()[lowest..],
+        )?)
+    }
+
+    fn host_memory(&self) -> Result<&HostMemory> {
+        match &*self.0.memory {
+            Memory::Host(memory) => Ok(memory),
+            #[cfg(feature = "gpu")]
+            Memory::Gpu(_) => {
+                anyhow::bail!("the array is on {}; copy it with `to_ndarray`", self.device())
+            }
+        }
+    }
+
+    /// The address of the first element of a host array.
+    pub(crate) fn host_pointer(&self) -> *mut u8 {
+        let start = self.host_memory().expect("CPU kernels get host arrays").pointer();
+        start.wrapping_add(self.0.offset * self.ty().dtype.size())
+    }
+
+    /// The memory of a GPU array, and the position of its first element.
+    #[cfg(feature = "gpu")]
+    pub(super) fn gpu_memory(&self) -> (&GpuMemory, usize) {
+        let Memory::Gpu(memory) = &*self.0.memory else {
+            unreachable!("GPU kernels get GPU arrays")
+        };
+        (memory, self.0.offset)
+    }
+}

@@ -1,0 +1,265 @@
+//! Compiles a plan's kernels and runs its steps, on the devices of a `pmap` in lockstep.
+
+use anyhow::{Result, bail};
+use smallvec::{SmallVec, smallvec};
+use traxis_primitives::Scalar;
+use traxis_primitives::ops::{Movement, Pmap};
+
+use super::device::Backend;
+use super::{Buffer, Device, Value, Values};
+use crate::kernel::Slot;
+use crate::launch::{Arguments, Entry};
+use crate::plan::{Action, Operand, Plan, Step};
+
+enum Routine {
+    #[cfg(feature = "cpu-jit")]
+    Cpu(crate::cpu::Routine),
+    #[cfg(feature = "gpu")]
+    Gpu(crate::gpu::Pipeline),
+}
+
+impl Routine {
+    fn compile(entry: &Entry, device: Device) -> Result<Self> {
+        match device.backend()? {
+            #[cfg(feature = "cpu-jit")]
+            Backend::Jit => Ok(Routine::Cpu(crate::cpu::Routine::compile(entry)?)),
+            #[cfg(feature = "gpu")]
+            Backend::Gpu(gpu) => Ok(Routine::Gpu(gpu.compile(entry)?)),
+            _ => {
+                bail!("{device} interprets, so it cannot take part in a program for another device")
+            }
+        }
+    }
+
+    fn launch(&self, buffers: &[&Buffer], scalars: &[Scalar]) -> Result<()> {
+        match *self {
+            #[cfg(feature = "cpu-jit")]
+            Routine::Cpu(ref routine) => {
+                // SAFETY: an executable runs only on operands that have the layouts of its plan,
+                // steps give their results the layouts planned for them, and outputs are new.
+                unsafe { routine.launch(buffers, scalars) };
+                Ok(())
+            }
+            #[cfg(feature = "gpu")]
+            Routine::Gpu(ref pipeline) => pipeline.launch(
+                &buffers.iter().map(|buffer| buffer.gpu_memory()).collect::<Vec<_>>(),
+                scalars,
+            ),
+        }
+    }
+}
+
+/// The code for a plan.
+pub(super) struct Compiled {
+    devices: Vec<Device>,
+    /// For each device, a routine for each of the plan's entries. Host devices share the first list.
+    routines: Vec<Vec<Routine>>,
+    /// For each step, the code of the plan nested in it.
+    nested: Vec<Option<Compiled>>,
+}
+
+/// The value of each slot on one device.
+struct Frame {
+    device: Device,
+    values: SmallVec<[Option<Value>; 8]>,
+}
+
+impl Frame {
+    fn get(&self, operand: Operand) -> Value {
+        match operand {
+            Operand::Slot(slot) => self.values[slot.0].clone().expect("slots are set before use"),
+            Operand::Literal(scalar) => Value::Scalar(scalar),
+        }
+    }
+
+    fn scalar(&self, operand: Operand) -> Scalar {
+        let Value::Scalar(scalar) = self.get(operand) else { unreachable!("planned as a scalar") };
+        scalar
+    }
+
+    /// The operand as an array, wherever it is.
+    fn buffer(&self, operand: Operand) -> Result<Buffer> {
+        self.get(operand).to_buffer(Device::cpu())
+    }
+
+    /// Brings an input here when it is first needed, so that `pmap` can send blocks directly.
+    fn fetch(&mut self, operand: Operand) -> Result<()> {
+        if let Operand::Slot(slot) = operand
+            && let Some(Value::Buffer(buffer)) = &mut self.values[slot.0]
+            && buffer.device() != self.device
+        {
+            *buffer = buffer.to(self.device)?;
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, slot: Slot, buffer: Buffer) {
+        self.values[slot.0] = Some(Value::Buffer(buffer));
+    }
+
+    fn launch(&mut self, plan: &Plan, routine: &Routine, arguments: &Arguments) -> Result<()> {
+        arguments.inputs.iter().try_for_each(|&slot| self.fetch(Operand::Slot(slot)))?;
+        for &slot in &arguments.outputs {
+            self.set(slot, Buffer::allocate(&plan.slots[slot.0].0, self.device)?);
+        }
+        let buffer = |slot: &Slot| match &self.values[slot.0] {
+            Some(Value::Buffer(buffer)) => buffer,
+            _ => unreachable!("planned as an array"),
+        };
+        let buffers: SmallVec<[_; 8]> =
+            arguments.inputs.iter().chain(&arguments.outputs).map(buffer).collect();
+        let scalars: SmallVec<[_; 4]> =
+            arguments.scalars.iter().map(|&slot| self.scalar(Operand::Slot(slot))).collect();
+        routine.launch(&buffers, &scalars)
+    }
+}
+
+fn view(buffer: &Buffer, movement: &Movement) -> Result<Buffer> {
+    Ok(buffer.view(movement)?.expect("planned as a view"))
+}
+
+impl Compiled {
+    pub fn new(plan: &Plan, devices: Vec<Device>) -> Result<Self> {
+        let distinct = if devices[0].is_host() { 1 } else { devices.len() };
+        let routines =
+            |&device| plan.entries.iter().map(|entry| Routine::compile(entry, device)).collect();
+        let nested = |step: &Step| match &step.action {
+            Action::Pmap { pmap, plan } => {
+                let devices =
+                    pmap.devices.iter().map(|&id| Device::open(id)).collect::<Result<_>>()?;
+                Self::new(plan, devices).map(Some)
+            }
+            _ => Ok(None),
+        };
+        Ok(Self {
+            routines: devices[..distinct].iter().map(routines).collect::<Result<_>>()?,
+            nested: plan.steps.iter().map(nested).collect::<Result<_>>()?,
+            devices,
+        })
+    }
+
+    /// Runs `plan` on each device's inputs, and gives each device's outputs.
+    pub fn run(
+        &self,
+        plan: &Plan,
+        inputs: impl IntoIterator<Item = Values>,
+    ) -> Result<SmallVec<[Values; 1]>> {
+        let frame = |(&device, inputs): (&Device, Values)| {
+            let mut values: SmallVec<_> = smallvec![None; plan.slots.len()];
+            plan.inputs.iter().zip(inputs).for_each(|(slot, value)| values[slot.0] = Some(value));
+            Frame { device, values }
+        };
+        let mut frames: SmallVec<[Frame; 1]> = self.devices.iter().zip(inputs).map(frame).collect();
+        for (step, nested) in plan.steps.iter().zip(&self.nested) {
+            self.step(plan, step, nested, &mut frames)?;
+            frames
+                .iter_mut()
+                .for_each(|frame| step.release.iter().for_each(|slot| frame.values[slot.0] = None));
+        }
+        self.submit()?;
+        let outputs = |frame: &mut Frame| {
+            plan.outputs.iter().map(|&x| frame.fetch(x).map(|()| frame.get(x))).collect()
+        };
+        frames.iter_mut().map(outputs).collect()
+    }
+
+    fn submit(&self) -> Result<()> {
+        self.devices.iter().try_for_each(|device| device.submit(false))
+    }
+
+    fn step(
+        &self,
+        plan: &Plan,
+        step: &Step,
+        nested: &Option<Compiled>,
+        frames: &mut [Frame],
+    ) -> Result<()> {
+        let (output, ty) = (step.outputs[0], &plan.slots[step.outputs[0].0].0);
+        if let Action::Exchange = step.action {
+            // Every device must be at work before the host waits for the first.
+            self.submit()?;
+            let row = Movement::Broadcast {
+                shape: ty.without_axis(0).with_axis(0, 1).shape,
+                axes: (1..ty.rank()).collect(),
+            };
+            let parts = frames.iter().map(|frame| view(&frame.buffer(step.inputs[0])?, &row));
+            let all = Buffer::join(&parts.collect::<Result<Vec<_>>>()?, 0, ty)?;
+            return frames
+                .iter_mut()
+                .try_for_each(|frame| all.to(frame.device).map(|all| frame.set(output, all)));
+        }
+        for (position, frame) in frames.iter_mut().enumerate() {
+            match &step.action {
+                Action::Scalar(op) => {
+                    let operands: SmallVec<[_; 3]> =
+                        step.inputs.iter().map(|&x| frame.scalar(x)).collect();
+                    frame.values[output.0] = Some(Value::Scalar(op.apply(&operands)));
+                }
+                Action::DeviceIndex => {
+                    frame.values[output.0] = Some(Value::Scalar((position as i32).into()))
+                }
+                Action::Empty => frame.set(output, Buffer::allocate(ty, frame.device)?),
+                Action::View(movement) => {
+                    frame.fetch(step.inputs[0])?;
+                    frame.set(output, view(&frame.buffer(step.inputs[0])?, movement)?);
+                }
+                Action::Launch { entry, arguments, .. } => {
+                    frame.launch(
+                        plan,
+                        &self.routines[position % self.routines.len()][*entry],
+                        arguments,
+                    )?;
+                }
+                Action::Pmap { pmap, plan: body } => {
+                    let results = nested
+                        .as_ref()
+                        .expect("compiled with the plan")
+                        .pmap(pmap, body, step, frame)?;
+                    for (index, (&slot, &axis)) in
+                        step.outputs.iter().zip(&pmap.out_axes).enumerate()
+                    {
+                        let part = |outputs: &Values| outputs[index].to_buffer(frame.device);
+                        let whole = match axis {
+                            Some(axis) => Buffer::join(
+                                &results.iter().map(part).collect::<Result<Vec<_>>>()?,
+                                axis,
+                                &plan.slots[slot.0].0,
+                            )?,
+                            None => part(&results[0])?,
+                        };
+                        frame.set(slot, whole.dense_on(frame.device)?);
+                    }
+                }
+                Action::Exchange => unreachable!("done for all devices at once"),
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends each device its blocks of the step's operands, and runs the body of the `pmap`.
+    fn pmap(
+        &self,
+        pmap: &Pmap,
+        body: &Plan,
+        step: &Step,
+        frame: &mut Frame,
+    ) -> Result<SmallVec<[Values; 1]>> {
+        let shares_memory = frame.device.is_host() && self.devices[0].is_host();
+        if shares_memory {
+            step.inputs.iter().try_for_each(|&operand| frame.fetch(operand))?;
+        }
+        let blocks = |(position, &device): (usize, &Device)| {
+            let block = |(&operand, axis): (&Operand, &Option<usize>)| {
+                let Value::Buffer(mut x) = frame.get(operand) else {
+                    return Ok(frame.get(operand));
+                };
+                if let Some(axis) = *axis {
+                    x = view(&x, &pmap.block(&x.ty().shape, axis, position))?;
+                }
+                if shares_memory { x.to(device) } else { x.dense_on(device) }.map(Value::Buffer)
+            };
+            step.inputs.iter().zip(&pmap.in_axes).map(block).collect::<Result<Values>>()
+        };
+        self.run(body, self.devices.iter().enumerate().map(blocks).collect::<Result<Vec<_>>>()?)
+    }
+}

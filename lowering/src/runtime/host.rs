@@ -1,0 +1,131 @@
+//! Host memory: small blocks from the allocator, large ones from a pool of mappings, and vectors
+//! that users hand over.
+
+use std::alloc::{self, Layout};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result};
+use memmap2::MmapMut;
+use traxis_primitives::Element;
+
+use super::{Pool, size_class};
+
+const POOLED: usize = 1 << 16;
+const HUGE_PAGE: usize = 1 << 21;
+/// Mappings start at staggered offsets within this, so that arrays walked side by side do not
+/// compete for the same cache sets.
+const STAGGER: usize = 4096;
+
+static POOL: Pool<Mapping> = Pool::new();
+
+struct Mapping {
+    map: MmapMut,
+    start: usize,
+}
+
+impl Mapping {
+    fn new(bytes: usize) -> std::io::Result<Self> {
+        static MADE: AtomicUsize = AtomicUsize::new(0);
+        let alignment = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 1 };
+        let map = MmapMut::map_anon(bytes + STAGGER + alignment)?;
+        #[cfg(target_os = "linux")]
+        if alignment == HUGE_PAGE {
+            // Only advice: a kernel without huge pages refuses it, and the memory works as well.
+            let _ = map.advise(memmap2::Advice::HugePage);
+        }
+        let stagger = MADE.fetch_add(9 * 64, Ordering::Relaxed) % STAGGER;
+        Ok(Self { start: map.as_ptr().align_offset(alignment) + stagger, map })
+    }
+}
+
+enum Owner {
+    Allocator(Layout),
+    Pool(Option<Mapping>),
+    User { _vector: Box<dyn Send + Sync> },
+}
+
+/// Bytes that are written once, by whoever allocates them, and only read after that.
+pub(crate) struct HostMemory {
+    start: NonNull<u8>,
+    bytes: usize,
+    owner: Owner,
+}
+
+// SAFETY: it owns its bytes, which nothing writes once they are shared.
+unsafe impl Send for HostMemory {}
+// SAFETY: as above.
+unsafe impl Sync for HostMemory {}
+
+impl HostMemory {
+    /// Memory with no defined contents, aligned for any element.
+    pub fn allocate(bytes: usize) -> Result<Self> {
+        let out_of_memory = || format!("cannot allocate {bytes} bytes of host memory");
+        if bytes < POOLED {
+            let layout = Layout::from_size_align(bytes.max(1), if bytes < 1024 { 8 } else { 64 })?;
+            // SAFETY: the size is not zero.
+            let start =
+                NonNull::new(unsafe { alloc::alloc(layout) }).with_context(out_of_memory)?;
+            return Ok(Self { start, bytes, owner: Owner::Allocator(layout) });
+        }
+        let class = size_class(bytes);
+        let retry = |_| {
+            Self::trim();
+            Mapping::new(class)
+        };
+        let mapping = POOL.take(class).map_or_else(|| Mapping::new(class).or_else(retry), Ok);
+        let mut mapping = mapping.with_context(out_of_memory)?;
+        let start = NonNull::from(&mut mapping.map[mapping.start..]).cast();
+        Ok(Self { start, bytes, owner: Owner::Pool(Some(mapping)) })
+    }
+
+    /// Memory that starts as zeros and that `fill` then writes.
+    pub fn filled(bytes: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
+        let memory = Self::allocate(bytes)?;
+        // SAFETY: the memory is new and this long, and is initialised before the slice is made.
+        fill(unsafe {
+            memory.start.write_bytes(0, bytes);
+            std::slice::from_raw_parts_mut(memory.start.as_ptr(), bytes)
+        })?;
+        Ok(memory)
+    }
+
+    pub fn adopt<T: Element>(mut vector: Vec<T>) -> Self {
+        let start =
+            NonNull::new(vector.as_mut_ptr().cast()).expect("a vector's pointer is not null");
+        Self {
+            start,
+            bytes: size_of_val(&vector[..]),
+            owner: Owner::User { _vector: Box::new(vector) },
+        }
+    }
+
+    /// Frees the mappings kept for reuse.
+    pub fn trim() {
+        POOL.clear();
+    }
+
+    pub fn pointer(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    /// The contents, as elements of their own type or as unsigned integers of the same size.
+    pub fn elements<T: Element>(&self) -> &[T] {
+        // SAFETY: a buffer is handed out only once its memory is written in full.
+        let bytes = unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.bytes) };
+        bytemuck::checked::cast_slice(bytes)
+    }
+}
+
+impl Drop for HostMemory {
+    fn drop(&mut self) {
+        match &mut self.owner {
+            // SAFETY: it was allocated with this layout, and this is its only owner.
+            Owner::Allocator(layout) => unsafe { alloc::dealloc(self.start.as_ptr(), *layout) },
+            Owner::Pool(mapping) => {
+                mapping.take().into_iter().for_each(|x| POOL.put(size_class(self.bytes), x))
+            }
+            Owner::User { .. } => {}
+        }
+    }
+}

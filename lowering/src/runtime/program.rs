@@ -1,0 +1,193 @@
+//! Graphs ready to run, and the bounded cache of their compiled forms.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use anyhow::{Result, bail, ensure};
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+use rustc_hash::FxBuildHasher;
+use traxis_primitives::ops::DeviceId;
+use traxis_primitives::{Equation, Graph, Primitive, Tensor, Type, interpret};
+
+use super::execute::Compiled;
+use super::{Buffer, Device, Value, Values};
+use crate::gpu::Profile;
+use crate::layout::Passing;
+use crate::plan::Plan;
+use crate::schedule::{Place, schedule};
+use crate::target::Target;
+
+/// The cache's capacity, in equations, where a kernel's code counts as [`KERNEL_WEIGHT`].
+const CAPACITY: u64 = 1 << 19;
+const KERNEL_WEIGHT: usize = 128;
+
+static CACHE: LazyLock<Cache<Key, Arc<Executable>, Size>> =
+    LazyLock::new(|| Cache::with_weighter(64, CAPACITY, Size));
+
+#[derive(Clone)]
+struct Size;
+
+impl Weighter<Key, Arc<Executable>> for Size {
+    fn weight(&self, key: &Key, executable: &Arc<Executable>) -> u64 {
+        let plans = executable.code.iter().flat_map(|(plan, _)| plan.plans());
+        let kernels: usize = plans.map(|plan| plan.entries.len()).sum();
+        ((key.graph.equations().len() + (1 + kernels) * KERNEL_WEIGHT) as u64).min(CAPACITY / 8)
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+struct Key {
+    /// Of the graph, which is compared only if this agrees.
+    hash: u64,
+    device: Device,
+    inputs: Vec<Passing>,
+    graph: Arc<Graph>,
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.hash, self.device, &self.inputs).hash(state);
+    }
+}
+
+/// A graph with no free axis names, which can be compiled for any device and operand layouts.
+pub struct Program {
+    graph: Arc<Graph>,
+    hash: u64,
+    placement: Option<DeviceId>,
+    /// Most programs only ever have one executable, and this finds it without a lock.
+    first: OnceLock<Arc<Executable>>,
+}
+
+/// A program compiled for one device and one layout of each operand.
+pub struct Executable {
+    key: Key,
+    /// None on a device that interprets.
+    code: Option<(Plan, Compiled)>,
+}
+
+fn passing(operands: &[Value], device: Device) -> Vec<Passing> {
+    let passing = |value: &Value| match value {
+        Value::Scalar(_) => None,
+        Value::Buffer(buffer) => Some(buffer.layout_on(device).into_owned()),
+    };
+    operands.iter().map(passing).collect()
+}
+
+impl Program {
+    /// The program that computes `graph`. Programs with equal graphs share their compiled code.
+    pub fn new(graph: Graph) -> Self {
+        let first_device = |equation: &Equation| match &equation.primitive {
+            Primitive::Pmap(pmap) => Some(pmap.devices[0]),
+            _ => None,
+        };
+        let placement =
+            graph.find(&|equation| first_device(equation).is_some()).and_then(first_device);
+        Self {
+            hash: FxBuildHasher.hash_one(&graph),
+            graph: Arc::new(graph),
+            placement,
+            first: OnceLock::new(),
+        }
+    }
+
+    /// What it computes.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// The first device of its first `pmap`, where the rest of such a program runs too.
+    pub fn placement(&self) -> Result<Option<Device>> {
+        self.placement.map(Device::open).transpose()
+    }
+
+    /// The plan for these operands on `device`. The reference has none, and gives the CPU's.
+    pub fn plan(&self, device: Device, operands: &[Value]) -> Result<Plan> {
+        schedule(
+            &self.graph,
+            &passing(operands, device),
+            &Place { target: device.target()?, devices: &[device] },
+        )
+    }
+
+    /// The plan on `device` if it is a GPU, and otherwise on any GPU with WebGPU's default limits.
+    pub fn gpu_plan(&self, device: Device, operands: &[Value]) -> Result<Plan> {
+        let target =
+            if device.is_gpu() { device.target()? } else { Target::Gpu(Profile::PORTABLE) };
+        schedule(&self.graph, &passing(operands, device), &Place { target, devices: &[device] })
+    }
+
+    /// The code for these operands on `device`, and whether it had to be compiled just now.
+    pub fn executable(
+        &self,
+        device: Device,
+        operands: &[Value],
+    ) -> Result<(Arc<Executable>, bool)> {
+        if let Some(first) =
+            self.first.get().filter(|first| first.key.device == device && first.accepts(operands))
+        {
+            return Ok((first.clone(), false));
+        }
+        let key = Key {
+            hash: self.hash,
+            device,
+            inputs: passing(operands, device),
+            graph: self.graph.clone(),
+        };
+        let cached = CACHE.get(&key);
+        let is_new = cached.is_none();
+        let executable = cached.map_or_else(|| self.compile(key, operands), Ok)?;
+        self.first.get_or_init(|| executable.clone());
+        Ok((executable, is_new))
+    }
+
+    fn compile(&self, key: Key, operands: &[Value]) -> Result<Arc<Executable>> {
+        let device = key.device;
+        let code = if device.interprets() {
+            let is_elsewhere = |id: &DeviceId| id.backend != device.id().backend;
+            let leaves = |primitive: &Primitive| matches!(primitive, Primitive::Pmap(pmap) if pmap.devices.iter().any(is_elsewhere));
+            if self.graph.find(&|equation| leaves(&equation.primitive)).is_some() {
+                bail!(
+                    "{device} interprets, so it cannot share a program with a pmap on another device"
+                );
+            }
+            None
+        } else {
+            let plan = self.plan(device, operands)?;
+            let compiled = Compiled::new(&plan, vec![device])?;
+            Some((plan, compiled))
+        };
+        let executable = Arc::new(Executable { key: key.clone(), code });
+        CACHE.insert(key, executable.clone());
+        Ok(executable)
+    }
+}
+
+impl Executable {
+    /// Whether the operands have the types and layouts that the code was made for.
+    fn accepts(&self, operands: &[Value]) -> bool {
+        let Key { graph, device, inputs, .. } = &self.key;
+        let fits = |((value, passing), &var): ((&Value, &Passing), &_)| match (value, passing) {
+            (Value::Scalar(scalar), None) => graph[var] == Type::scalar(scalar.dtype()),
+            (Value::Buffer(x), Some(layout)) => {
+                *x.ty() == graph[var] && *x.layout_on(*device) == *layout
+            }
+            _ => false,
+        };
+        operands.len() == graph.inputs().len()
+            && operands.iter().zip(inputs).zip(graph.inputs()).all(fits)
+    }
+
+    /// Runs the program. On a GPU it may return before the results are computed.
+    pub fn run(&self, operands: &[Value]) -> Result<Values> {
+        ensure!(self.accepts(operands), "the operands are not those this code was compiled for");
+        if let Some((plan, compiled)) = &self.code {
+            return Ok(compiled.run(plan, [operands.iter().cloned().collect()])?.swap_remove(0));
+        }
+        let inputs = operands.iter().map(Value::to_tensor).collect::<Result<Vec<Tensor>>>()?;
+        let output =
+            |tensor: Tensor| Buffer::from_tensor(&tensor, self.key.device).map(Value::Buffer);
+        interpret(&self.key.graph, &inputs)?.into_iter().map(output).collect()
+    }
+}

@@ -1,0 +1,178 @@
+//! Moves arrays between devices. wgpu has no copy from one device to another, so bytes go through
+//! the host. Nothing here computes on them.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use anyhow::Result;
+use ndarray::{ArrayViewMutD, Axis};
+use traxis_primitives::ops::Elementwise;
+use traxis_primitives::{Builder, DType, Element, Source, Type};
+
+use super::buffer::{Memory, View};
+use super::host::HostMemory;
+use super::{Buffer, Device, Program, Value};
+use crate::layout::Layout;
+
+impl Buffer {
+    fn can_share_with(&self, device: Device) -> bool {
+        self.device() == device || self.device().is_host() && device.is_host()
+    }
+
+    /// The layout that [`Self::to`] gives.
+    pub(super) fn layout_on(&self, device: Device) -> Cow<'_, Layout> {
+        match self.can_share_with(device) {
+            // The CPU takes a pointer to the first element, wherever that is.
+            true if device.is_host() && self.0.layout.shifted => {
+                Cow::Owned(Layout { shifted: false, ..self.0.layout.clone() })
+            }
+            true => Cow::Borrowed(&self.0.layout),
+            false => Cow::Owned(Layout::dense(&self.ty().shape)),
+        }
+    }
+
+    /// This array on `device`. Host devices share memory; any other move makes a dense copy.
+    pub fn to(&self, device: Device) -> Result<Buffer> {
+        device.backend()?;
+        if self.device() == device {
+            Ok(self.clone())
+        } else if self.can_share_with(device) {
+            Ok(Self(Arc::new(View { device, ..(*self.0).clone() })))
+        } else {
+            self.dense_on(device)
+        }
+    }
+
+    /// This array in host memory.
+    pub fn to_host(&self) -> Result<Buffer> {
+        if self.device().is_host() { Ok(self.clone()) } else { self.download() }
+    }
+
+    /// This array on `device`, in row-major order from the start of its memory.
+    pub(super) fn dense_on(&self, device: Device) -> Result<Buffer> {
+        let layout = self.layout_on(self.device());
+        if self.can_share_with(device) && *layout == Layout::dense(&self.ty().shape) {
+            return self.to(device);
+        }
+        if self.device() == device && !device.is_host() {
+            return self.copy_by_kernel();
+        }
+        device.target()?.check_array(self.ty())?;
+        let mut host = self.to_host()?;
+        if !host.0.layout.is_contiguous(&self.ty().shape) {
+            host = Self::join(&[host], 0, self.ty())?;
+        }
+        if device.is_host() { host.to(device) } else { host.upload(device) }
+    }
+
+    fn copy_by_kernel(&self) -> Result<Buffer> {
+        // Converting to the same type is simplified away, and a select on a run-time flag is not.
+        let mut builder = Builder::new(Source::caller());
+        let (flag, x) =
+            (builder.input(Type::scalar(DType::Bool)), builder.input(self.ty().clone()));
+        let zero = traxis_primitives::Scalar::zero(self.ty().dtype).into();
+        let copy = builder.single(Elementwise::Select, &[flag, x, zero])?;
+        let arguments = [Value::Scalar(true.into()), Value::Buffer(self.clone())];
+        let program = Program::new(builder.finish([copy]));
+        match program.executable(self.device(), &arguments)?.0.run(&arguments)?.remove(0) {
+            Value::Buffer(copy) => Ok(copy),
+            Value::Scalar(_) => unreachable!("an array operand gives an array"),
+        }
+    }
+
+    /// The host array of type `ty` that is `parts` one after another along `axis`.
+    pub(super) fn join(parts: &[Buffer], axis: usize, ty: &Type) -> Result<Buffer> {
+        fn fill<T: Element + bytemuck::Pod>(
+            bytes: &mut [u8],
+            parts: &[Buffer],
+            axis: usize,
+            ty: &Type,
+        ) -> Result<()> {
+            let mut whole =
+                ArrayViewMutD::from_shape(&ty.shape[..], bytemuck::cast_slice_mut::<_, T>(bytes))?;
+            let blocks = whole.axis_chunks_iter_mut(Axis(axis), ty.shape[axis] / parts.len());
+            blocks.zip(parts).try_for_each(|(mut block, part)| {
+                block.assign(&part.to_host()?.strided()?);
+                Ok(())
+            })
+        }
+        let memory =
+            HostMemory::filled(ty.size() * ty.dtype.size(), |bytes| match ty.dtype.size() {
+                _ if bytes.is_empty() => Ok(()),
+                1 => fill::<u8>(bytes, parts, axis, ty),
+                2 => fill::<u16>(bytes, parts, axis, ty),
+                4 => fill::<u32>(bytes, parts, axis, ty),
+                _ => fill::<u64>(bytes, parts, axis, ty),
+            })?;
+        Ok(Self::dense(Memory::Host(memory), ty, Device::cpu()))
+    }
+}
+
+#[cfg(feature = "gpu")]
+impl Buffer {
+    /// A copy of this contiguous host array, with narrow elements widened to a word each.
+    fn upload(&self, device: Device) -> Result<Buffer> {
+        fn bytes<T: Element>(buffer: &Buffer) -> Result<&[u8]> {
+            Ok(bytemuck::cast_slice(buffer.strided::<T>()?.to_slice().expect("it is contiguous")))
+        }
+        let (copy, dtype) = (Self::allocate(self.ty(), device)?, self.ty().dtype);
+        let bytes = traxis_primitives::with_element!(dtype, T => bytes::<T>(self)?);
+        let widen = |element: &[u8]| {
+            let bits = element.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+            (super::scalar_word(traxis_primitives::Scalar::from_bits(dtype, bits)) as u32)
+                .to_le_bytes()
+        };
+        let words = if dtype.size() < 4 {
+            bytes.chunks(dtype.size()).flat_map(widen).collect()
+        } else {
+            Cow::from(bytes)
+        };
+        copy.gpu_memory().0.write(&words)?;
+        Ok(copy)
+    }
+
+    /// Copies the stretch of memory that the elements span, unless they are a small part of it.
+    fn download(&self) -> Result<Buffer> {
+        let View { ty, layout, offset, .. } = &*self.0;
+        let (below, above) = layout.reach(&ty.shape);
+        let (span, size) = (below + 1 + above, ty.dtype.size());
+        if ty.size() == 0 {
+            return Self::allocate(ty, Device::cpu());
+        }
+        if span > 4 * ty.size() + 4096 && self.device().supports(ty.dtype) {
+            return self.copy_by_kernel()?.download();
+        }
+        let read =
+            |bytes: &mut [u8]| self.gpu_memory().0.read((offset - below) * size.max(4), bytes);
+        let memory = HostMemory::filled(span * size, |bytes| {
+            if size >= 4 {
+                return read(bytes);
+            }
+            let mut words = vec![0; span * 4];
+            read(&mut words)?;
+            bytes
+                .chunks_mut(size)
+                .zip(words.chunks(4))
+                .for_each(|(to, word)| to.copy_from_slice(&word[..size]));
+            Ok(())
+        })?;
+        let memory = Arc::new(Memory::Host(memory));
+        Ok(Self(Arc::new(View {
+            memory,
+            device: Device::cpu(),
+            offset: below,
+            ..(*self.0).clone()
+        })))
+    }
+}
+
+#[cfg(not(feature = "gpu"))]
+impl Buffer {
+    fn upload(&self, _: Device) -> Result<Buffer> {
+        unreachable!("every device is the host")
+    }
+
+    fn download(&self) -> Result<Buffer> {
+        unreachable!("every device is the host")
+    }
+}

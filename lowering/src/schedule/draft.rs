@@ -1,0 +1,193 @@
+//! A kernel while it is being drafted, from its stores back towards its loads: its loops so far,
+//! and which reductions they still have room for.
+
+use rustc_hash::FxHashSet;
+use traxis_primitives::{Scalar, Shape, Var};
+
+use super::analysis::Sweep;
+use crate::kernel::{
+    Axis, AxisSet, Index, Indices, Kernel, Node, NodeId, Rewriter, SHORT, Store, volume,
+};
+use crate::target::Limits;
+
+/// Arrays up to this size stay in cache and are not worth spreading over threads.
+const SMALL: usize = 1 << 14;
+
+/// Where a reduction can go in a draft.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fit {
+    /// Once at each parallel point.
+    Outer,
+    /// Once for each point of the first so many axes; the rest become a row.
+    Row(usize),
+    /// Inside another loop, adding so many steps to each of its turns.
+    Nested(usize),
+}
+
+pub(super) struct Draft {
+    /// The shape of the arrays it is made for.
+    pub shape: Shape,
+    /// Every axis, by id. The first `outputs` span `shape`, and the first `parallel` of those are
+    /// parallel.
+    axes: Vec<Axis>,
+    outputs: usize,
+    parallel: usize,
+    /// For each axis, the axes that are bound wherever it is.
+    contexts: Vec<AxisSet>,
+    /// How its outer long reductions walk their operands.
+    sweep: Option<Sweep>,
+    nested_steps: usize,
+    /// Nodes refer forwards to the placeholders of values that are yet to be scheduled.
+    pub nodes: Vec<Node>,
+    pub stores: Vec<Store>,
+    /// The arrays that it loads, or has yet to compute or load.
+    pub open: FxHashSet<Var>,
+    /// Buffers set aside for partial results, should a back end split it.
+    pub reserved: usize,
+    /// The operations it performs at each point.
+    pub operations: usize,
+    /// See [`super::analysis::Facts::sources`].
+    pub sources: u64,
+}
+
+impl Draft {
+    pub fn new(shape: &Shape) -> Self {
+        let sizes = shape.iter().filter(|&&size| size != 1);
+        let axes: Vec<Axis> = sizes.zip(0..).map(|(&size, id)| Axis { id, size }).collect();
+        Self {
+            shape: shape.clone(),
+            outputs: axes.len(),
+            parallel: axes.len(),
+            contexts: (0..axes.len()).map(|end| AxisSet::of(&axes[..end])).collect(),
+            axes,
+            sweep: None,
+            nested_steps: 0,
+            nodes: Vec::new(),
+            stores: Vec::new(),
+            open: FxHashSet::default(),
+            reserved: 0,
+            operations: 0,
+            sources: 0,
+        }
+    }
+
+    pub fn add(&mut self, node: Node) -> NodeId {
+        self.nodes.push(node);
+        NodeId(self.nodes.len() - 1)
+    }
+
+    /// A node whose definition comes later.
+    pub fn placeholder(&mut self) -> NodeId {
+        self.add(Node::Constant(Scalar::from(false)))
+    }
+
+    /// The index that visits each element of `shape` once as the kernel runs.
+    pub fn identity(&self, shape: &[usize]) -> Indices {
+        let mut axes = self.axes[..self.outputs].iter();
+        let next = |&size: &usize| if size == 1 { None } else { axes.next().copied() };
+        shape.iter().map(next).map(|axis| axis.map(Index::from).unwrap_or_default()).collect()
+    }
+
+    /// Whether the kernel visits each element of `shape` just once at `index`, given `fit`.
+    pub fn covers(&self, shape: &[usize], index: &Indices, fit: Fit) -> bool {
+        let parallel = if let Fit::Row(parallel) = fit { parallel } else { self.parallel };
+        let sizes = || shape.iter().copied().filter(|&size| size != 1);
+        let spans = |end: usize| sizes().eq(self.axes[..end].iter().map(|axis| axis.size));
+        (spans(self.outputs) || spans(parallel)) && *index == self.identity(shape)
+    }
+
+    /// The axes that are bound wherever a value at `index` is computed.
+    pub fn scope(&self, index: &[Index]) -> AxisSet {
+        let free: AxisSet = index.iter().map(Index::axes).collect();
+        let around =
+            free.select(&self.axes).into_iter().map(|axis| self.contexts[axis.id as usize]);
+        around.collect::<AxisSet>() | free
+    }
+
+    /// How many times a value at `index` is computed.
+    pub fn evaluations(&self, index: &[Index]) -> usize {
+        volume(&self.scope(index).select(&self.axes))
+    }
+
+    /// Where a reduction can go, if its result is needed at `index` by `depth` others in turn.
+    pub fn fit(
+        &self,
+        sweep: &Sweep,
+        index: &[Index],
+        depth: usize,
+        limits: &Limits,
+    ) -> Option<Fit> {
+        if self.axes.len() + sweep.axes.len() > Axis::LIMIT / 2 {
+            return None;
+        }
+        let (scope, count) = (self.scope(index), sweep.count());
+        let rows = self.evaluations(index);
+        let is_row = |sweep: &Sweep| {
+            let is_small = sweep.shape.iter().product::<usize>() <= SMALL;
+            sweep.count() <= limits.row && (is_small || sweep.is_trailing() && rows >= limits.rows)
+        };
+        let parallel = AxisSet::of(&self.axes[..self.parallel]);
+        if !scope.is_subset(parallel) {
+            // The outermost enclosing loop is a back end's to divide; the rest run serially.
+            let enclosing = (scope - parallel).select(&self.axes);
+            let is_inner = |axis: &&Axis| self.is_nested(**axis, parallel);
+            let steps = enclosing.iter().filter(is_inner).fold(count, |n, axis| n * axis.size);
+            let fits =
+                self.nested_steps + steps <= limits.nested && (count <= SHORT || is_row(sweep));
+            return fits.then_some(Fit::Nested(steps));
+        }
+        if scope != parallel {
+            let end = scope.select(&self.axes).len();
+            let row = volume(&self.axes[end..self.outputs]);
+            let is_plain = self.parallel == self.outputs && self.axes.len() == self.outputs;
+            let has_rows = rows >= limits.rows || rows * row <= SMALL;
+            let fits = is_plain && has_rows && row <= limits.row && is_row(sweep);
+            return fits.then_some(Fit::Row(end));
+        }
+        let streams = depth == 0 && self.parallel == self.outputs;
+        let shares_pass = streams && self.sweep.as_ref().is_none_or(|first| first == sweep);
+        let follows = is_row(sweep) && self.sweep.as_ref().is_none_or(is_row);
+        (count <= SHORT || shares_pass || follows).then_some(Fit::Outer)
+    }
+
+    /// Whether the loop over `axis` lies inside another loop that is not parallel.
+    fn is_nested(&self, axis: Axis, parallel: AxisSet) -> bool {
+        usize::from(axis.id) >= self.outputs && !self.contexts[axis.id as usize].is_subset(parallel)
+    }
+
+    /// Makes room for a reduction whose result is needed at `index`, and returns an index for
+    /// each axis that it reduces. Loops at the same place share axes, and so nodes.
+    pub fn admit(&mut self, sweep: &Sweep, index: &[Index], fit: Fit) -> Indices {
+        match fit {
+            Fit::Row(parallel) => self.parallel = parallel,
+            Fit::Nested(steps) => self.nested_steps += steps,
+            Fit::Outer if sweep.count() > SHORT => drop(self.sweep.get_or_insert(sweep.clone())),
+            Fit::Outer => {}
+        }
+        let parallel = AxisSet::of(&self.axes[..self.parallel]);
+        let (scope, mut taken) = (self.scope(index) | parallel, AxisSet::default());
+        let mut axis_of = |size: usize| {
+            let is_free = |axis: &&Axis| {
+                // The axes of a row lie one inside the next; those of a reduction have no order.
+                let before =
+                    if usize::from(axis.id) < self.outputs { taken } else { AxisSet::default() };
+                let is_here = self.contexts[axis.id as usize] == scope | before;
+                axis.size == size && is_here && !(scope | taken).contains(**axis)
+            };
+            let axis = self.axes.iter().find(is_free).copied().unwrap_or_else(|| {
+                self.axes.push(Axis { id: self.axes.len() as u8, size });
+                self.contexts.push(scope);
+                self.axes[self.axes.len() - 1]
+            });
+            taken |= AxisSet::of(&[axis]);
+            Index::from(axis)
+        };
+        let sizes = sweep.axes.iter().map(|&axis| sweep.shape[axis]);
+        sizes.map(|size| if size == 1 { Index::default() } else { axis_of(size) }).collect()
+    }
+
+    pub fn finish(&self) -> Kernel {
+        let (parallel, row) = self.axes[..self.outputs].split_at(self.parallel);
+        Rewriter::new(&self.nodes).finish(parallel, row, &self.stores).normalize()
+    }
+}

@@ -1,0 +1,207 @@
+//! The scheduler: one for both back ends, which pass their limits in as data.
+//!
+//! [`fusion`] decides what each kernel computes. This file puts those kernels in a [`Plan`],
+//! splits the reductions that a back end wants split, and works out when buffers die.
+
+mod analysis;
+mod draft;
+mod element;
+mod fusion;
+
+use anyhow::{Result, bail};
+use traxis_primitives::ops::{Collective, Pmap};
+use traxis_primitives::{Atom, Builder, Equation, Graph, Primitive, Source, Type, Var, VarMap};
+use traxis_transforms::{localize, simplify};
+
+pub(crate) use analysis::cost;
+
+use crate::kernel::{Kernel, Slot};
+use crate::launch::{Binding, Entry};
+use crate::layout::{Layout, Passing};
+use crate::plan::{Action, Operand, Plan, Step};
+use crate::runtime::Device;
+use crate::target::Target;
+use analysis::Analysis;
+use fusion::Work;
+
+/// Where a plan runs.
+pub(crate) struct Place<'a> {
+    pub target: Target,
+    /// Several for the body of a `pmap`.
+    pub devices: &'a [Device],
+}
+
+/// The plan that computes `graph` from inputs passed as `inputs`.
+pub(crate) fn schedule(graph: &Graph, inputs: &[Passing], place: &Place<'_>) -> Result<Plan> {
+    let graph = &simplify(&inline_local_pmaps(graph, place.devices)?)?;
+    let analysis = Analysis::new(graph, inputs);
+    let (mut slots, mut types) = (VarMap::new(graph, Slot(0)), Vec::new());
+    let results = graph.equations().iter().flat_map(|equation| &equation.outputs);
+    for &var in graph.inputs().iter().chain(results) {
+        slots[var] = Slot(types.len());
+        types.push((graph[var].clone(), analysis.facts[var].passing.clone()));
+    }
+    let plan = Plan {
+        target: place.target.clone(),
+        slots: types,
+        inputs: graph.inputs().iter().map(|&var| slots[var]).collect(),
+        steps: Vec::new(),
+        outputs: operands(graph.outputs(), &slots),
+        entries: Default::default(),
+    };
+    let mut planner = Planner { plan, slots: &slots, place };
+
+    let is_scalar = |var: &Var| analysis.facts[*var].passing.is_none();
+    let scalars =
+        graph.equations().iter().filter(|equation| equation.outputs.iter().any(is_scalar));
+    let limits = place.target.limits();
+    for work in scalars.map(Work::Step).chain(fusion::fuse(graph, &analysis, &slots, &limits)) {
+        match work {
+            Work::Kernel(kernel, source) => {
+                planner.launch(kernel).map_err(|error| source.blame(error))?
+            }
+            Work::Step(equation) => {
+                planner.step(equation).map_err(|error| equation.source.blame(error))?
+            }
+        }
+    }
+    Ok(planner.finish())
+}
+
+/// A `pmap` on one device is a `vmap` there. Inside a `pmap` on several, each device runs it.
+fn inline_local_pmaps(graph: &Graph, devices: &[Device]) -> Result<Graph> {
+    let mut builder = Builder::new(Source::caller());
+    let inputs = builder.inputs(graph.input_types());
+    let outputs = builder.rewrite(graph, &inputs, |builder, equation, operands| match &equation
+        .primitive
+    {
+        Primitive::Pmap(pmap)
+            if pmap.devices.len() == 1
+                && (devices.len() > 1 || pmap.devices[0] == devices[0].id()) =>
+        {
+            Ok(builder.inline(&inline_local_pmaps(&pmap.body, devices)?, operands)?.into())
+        }
+        other => builder.apply(other.clone(), operands),
+    })?;
+    Ok(builder.finish(outputs))
+}
+
+fn operands(atoms: &[Atom], slots: &VarMap<Slot>) -> Vec<Operand> {
+    let operand = |atom: &Atom| match *atom {
+        Atom::Var(var) => Operand::Slot(slots[var]),
+        Atom::Literal(scalar) => Operand::Literal(scalar),
+    };
+    atoms.iter().map(operand).collect()
+}
+
+struct Planner<'a> {
+    plan: Plan,
+    slots: &'a VarMap<Slot>,
+    place: &'a Place<'a>,
+}
+
+impl Planner<'_> {
+    fn launch(&mut self, kernel: Kernel) -> Result<()> {
+        let target = &self.place.target;
+        let chunks = target.chunks(&kernel);
+        let Some(pass) = kernel.streamed_pass().filter(|_| chunks > 1) else {
+            return self.launch_whole(kernel);
+        };
+        let (partial, total) = kernel.split(&pass, chunks, &mut |ty| {
+            let layout = Layout::dense(&ty.shape);
+            self.plan.slots.push((ty, Some(layout)));
+            Slot(self.plan.slots.len() - 1)
+        });
+        self.launch_whole(partial)?;
+        self.launch(total)
+    }
+
+    fn launch_whole(&mut self, kernel: Kernel) -> Result<()> {
+        let (entry, arguments) = Entry::new(&kernel, |slot| {
+            let (ty, passing) = &self.plan.slots[slot.0];
+            Binding {
+                dtype: ty.dtype,
+                shifted: passing.as_ref().is_some_and(|layout| layout.shifted),
+            }
+        });
+        let target = &self.place.target;
+        arguments
+            .outputs
+            .iter()
+            .try_for_each(|slot| target.check_array(&self.plan.slots[slot.0].0))?;
+        target.check_kernel(&kernel)?;
+        let inputs = arguments
+            .inputs
+            .iter()
+            .chain(&arguments.scalars)
+            .map(|&slot| Operand::Slot(slot))
+            .collect();
+        let (outputs, entry) = (arguments.outputs.clone(), self.plan.entries.insert_full(entry).0);
+        let action = Action::Launch { kernel, entry, arguments };
+        self.plan.steps.push(Step { action, inputs, outputs, release: Vec::new() });
+        Ok(())
+    }
+
+    fn step(&mut self, equation: &Equation) -> Result<()> {
+        let inputs = operands(&equation.inputs, self.slots);
+        let outputs: Vec<Slot> = equation.outputs.iter().map(|&var| self.slots[var]).collect();
+        let action = match &equation.primitive {
+            Primitive::Pmap(pmap) => {
+                Action::Pmap { plan: self.pmap(pmap, &inputs)?, pmap: pmap.clone() }
+            }
+            _ if self.plan.slots[outputs[0].0].0.size() == 0 => Action::Empty,
+            Primitive::Elementwise(op) => Action::Scalar(*op),
+            Primitive::Movement(movement) => Action::View(movement.clone()),
+            Primitive::Collective(Collective::AxisIndex(_)) => Action::DeviceIndex,
+            Primitive::Collective(Collective::AllGather(_)) => Action::Exchange,
+            Primitive::Iota { .. } | Primitive::Reduce(_) => bail!("a kernel computes this"),
+        };
+        let inputs = if matches!(action, Action::Empty) { Vec::new() } else { inputs };
+        self.plan.steps.push(Step { action, inputs, outputs, release: Vec::new() });
+        Ok(())
+    }
+
+    fn pmap(&self, pmap: &Pmap, inputs: &[Operand]) -> Result<Plan> {
+        let devices =
+            pmap.devices.iter().map(|&id| Device::open(id)).collect::<Result<Vec<_>>>()?;
+        let shares_memory = self.place.devices[0].is_host() && devices[0].is_host();
+        let passing = |((operand, axis), block): ((&Operand, &Option<usize>), Type)| {
+            let Operand::Slot(slot) = operand else { return None };
+            let (ty, layout) = (&self.plan.slots[slot.0].0, self.plan.slots[slot.0].1.as_ref()?);
+            match *axis {
+                _ if !shares_memory => Some(Layout::dense(&block.shape)),
+                Some(axis) => {
+                    Some(layout.moved(&ty.shape, &pmap.block(&ty.shape, axis, 0), &block.shape)?.0)
+                }
+                None => Some(layout.clone()),
+            }
+        };
+        let inputs: Vec<Passing> =
+            inputs.iter().zip(&pmap.in_axes).zip(pmap.body.input_types()).map(passing).collect();
+        // A plan that is only printed may be for another target than its device's.
+        let target = if shares_memory {
+            self.place.target.clone()
+        } else {
+            Device::common_target(&devices)?
+        };
+        let body = localize(&inline_local_pmaps(&pmap.body, &devices)?, &pmap.axis)?;
+        schedule(&body, &inputs, &Place { target, devices: &devices })
+    }
+
+    /// The plan, with each slot released after its last use.
+    fn finish(mut self) -> Plan {
+        let slots = |operands: &[Operand]| {
+            let slot = |operand: &Operand| {
+                if let Operand::Slot(slot) = operand { Some(*slot) } else { None }
+            };
+            operands.iter().filter_map(slot).collect::<Vec<_>>()
+        };
+        let mut is_live = vec![false; self.plan.slots.len()];
+        slots(&self.plan.outputs).iter().for_each(|slot| is_live[slot.0] = true);
+        for step in self.plan.steps.iter_mut().rev() {
+            step.release = [slots(&step.inputs), step.outputs.clone()].concat();
+            step.release.retain(|slot| !std::mem::replace(&mut is_live[slot.0], true));
+        }
+        self.plan
+    }
+}

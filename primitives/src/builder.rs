@@ -1,0 +1,207 @@
+//! Builds graphs one equation at a time, applying the type rules as it goes.
+
+use anyhow::Result;
+
+use crate::ops::{BinaryOp, CompareOp, Elementwise, Movement, ReduceOp, UnaryOp};
+use crate::{
+    Atom, Atoms, Axis, DType, Equation, Graph, Positions, Primitive, Scalar, Source, Type, Types,
+    Var, VarMap,
+};
+
+/// A graph under construction. Whatever it accepts is well typed.
+pub struct Builder {
+    graph: Graph,
+    /// The source given to the equations added from now on.
+    pub source: Source,
+}
+
+impl Builder {
+    /// An empty graph, whose equations will be attributed to `source`.
+    pub fn new(source: Source) -> Self {
+        Self { graph: Graph::default(), source }
+    }
+
+    /// The graph so far, which has no outputs yet.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// The type of an operand.
+    pub fn type_of(&self, atom: Atom) -> Type {
+        self.graph.type_of(atom)
+    }
+
+    fn variable(&mut self, ty: Type) -> Var {
+        self.graph.types.push(ty);
+        Var(self.graph.types.len() as u32 - 1)
+    }
+
+    /// Adds an input after those so far.
+    pub fn input(&mut self, ty: Type) -> Atom {
+        let var = self.variable(ty);
+        self.graph.inputs.push(var);
+        var.into()
+    }
+
+    /// Adds an input of each type.
+    pub fn inputs(&mut self, types: impl IntoIterator<Item = Type>) -> Vec<Atom> {
+        types.into_iter().map(|ty| self.input(ty)).collect()
+    }
+
+    /// Adds an equation and returns its results.
+    pub fn apply(&mut self, primitive: impl Into<Primitive>, inputs: &[Atom]) -> Result<Atoms> {
+        let primitive = primitive.into();
+        let operands: Types = inputs.iter().map(|&atom| self.type_of(atom)).collect();
+        let types = primitive.output_types(&operands)?;
+        let outputs = types.into_iter().map(|ty| self.variable(ty)).collect();
+        let equation = Equation { primitive, inputs: inputs.into(), outputs, source: self.source };
+        let results = equation.outputs.iter().map(|&var| var.into()).collect();
+        self.graph.equations.push(equation);
+        Ok(results)
+    }
+
+    /// [`Self::apply`] for a primitive with one result.
+    pub fn single(&mut self, primitive: impl Into<Primitive>, inputs: &[Atom]) -> Result<Atom> {
+        Ok(self.apply(primitive, inputs)?[0])
+    }
+
+    /// Copies the equations of `graph` here, applied to `inputs`, and returns its results.
+    pub fn inline(&mut self, graph: &Graph, inputs: &[Atom]) -> Result<Vec<Atom>> {
+        self.rewrite(graph, inputs, |builder, equation, operands| {
+            builder.apply(equation.primitive.clone(), operands)
+        })
+    }
+
+    /// Like [`Self::inline`], with `rule` building what stands for each equation.
+    pub fn rewrite(
+        &mut self,
+        graph: &Graph,
+        inputs: &[Atom],
+        mut rule: impl FnMut(&mut Self, &Equation, &[Atom]) -> Result<Atoms>,
+    ) -> Result<Vec<Atom>> {
+        self.translate(graph, inputs, Atom::Literal, |builder, equation, operands| {
+            Ok(rule(builder, equation, operands)?.into_vec())
+        })
+    }
+
+    /// Runs `graph` over values of any kind, with `rule` giving the results of each equation.
+    /// What `rule` builds is attributed to that equation's source.
+    pub fn translate<T: Clone>(
+        &mut self,
+        graph: &Graph,
+        inputs: &[T],
+        literal: impl Fn(Scalar) -> T,
+        mut rule: impl FnMut(&mut Self, &Equation, &[T]) -> Result<Vec<T>>,
+    ) -> Result<Vec<T>> {
+        let source = self.source;
+        let mut values = VarMap::new(graph, None);
+        values.define(&graph.inputs, inputs.iter().cloned());
+        for equation in &graph.equations {
+            self.source = equation.source;
+            let operands: Vec<T> = values.read(&equation.inputs, &literal);
+            values.define(&equation.outputs, rule(self, equation, &operands)?);
+        }
+        self.source = source;
+        Ok(values.read(&graph.outputs, &literal))
+    }
+
+    /// The finished graph.
+    pub fn finish(self, outputs: impl IntoIterator<Item = Atom>) -> Graph {
+        let graph = Graph { outputs: outputs.into_iter().collect(), ..self.graph };
+        if cfg!(debug_assertions) {
+            graph.verify().expect("every pass builds a valid graph");
+        }
+        graph
+    }
+}
+
+impl Graph {
+    /// This graph with its last `count` inputs moved to the front.
+    pub fn rotate_inputs(mut self, count: usize) -> Graph {
+        self.inputs.rotate_right(count);
+        self
+    }
+
+    /// This graph with its first `count` inputs marked as captured arrays.
+    pub fn with_captures(self, count: usize) -> Graph {
+        Graph { captures: count, ..self }
+    }
+}
+
+/// Shorthands for rewrite rules. Those that would change nothing add no equation.
+impl Builder {
+    /// `op(x)`
+    pub fn unary(&mut self, op: UnaryOp, x: Atom) -> Result<Atom> {
+        self.single(op, &[x])
+    }
+
+    /// `op(x, y)`
+    pub fn binary(&mut self, op: BinaryOp, x: Atom, y: Atom) -> Result<Atom> {
+        self.single(op, &[x, y])
+    }
+
+    /// `op(x, constant)`, with the constant in the type of `x`.
+    pub fn with_constant(&mut self, op: BinaryOp, x: Atom, constant: usize) -> Result<Atom> {
+        let constant = Scalar::integer(self.type_of(x).dtype, constant as i128);
+        self.binary(op, x, constant.into())
+    }
+
+    /// `x op y`
+    pub fn compare(&mut self, op: CompareOp, x: Atom, y: Atom) -> Result<Atom> {
+        self.single(op, &[x, y])
+    }
+
+    /// `x` where `condition` holds, else `y`.
+    pub fn select(&mut self, condition: Atom, x: Atom, y: Atom) -> Result<Atom> {
+        self.single(Elementwise::Select, &[condition, x, y])
+    }
+
+    /// `x` as `dtype`.
+    pub fn convert(&mut self, x: Atom, dtype: DType) -> Result<Atom> {
+        match self.type_of(x).dtype == dtype {
+            true => Ok(x),
+            false => self.single(Elementwise::Convert(dtype), &[x]),
+        }
+    }
+
+    /// The index along `axis` of each element of `shape`.
+    pub fn iota(&mut self, dtype: DType, shape: &[usize], axis: usize) -> Result<Atom> {
+        self.single(Primitive::Iota { ty: Type::new(dtype, shape), axis }, &[])
+    }
+
+    /// `x` reduced over positional axes.
+    pub fn reduce(&mut self, op: ReduceOp, x: Atom, axes: &[usize]) -> Result<Atom> {
+        let axes = axes.iter().map(|&position| Axis::Position(position)).collect();
+        self.single(crate::ops::Reduce { op, axes }, &[x])
+    }
+
+    /// `movement` applied to `x`.
+    pub fn movement(&mut self, movement: Movement, x: Atom) -> Result<Atom> {
+        match movement.is_identity(&self.type_of(x).shape) {
+            true => Ok(x),
+            false => self.single(movement, &[x]),
+        }
+    }
+
+    /// `x` stretched to `shape`, with its axes at the positions `axes`.
+    pub fn broadcast(&mut self, x: Atom, shape: &[usize], axes: &[usize]) -> Result<Atom> {
+        self.movement(Movement::Broadcast { shape: shape.into(), axes: axes.into() }, x)
+    }
+
+    /// `x` repeated `size` times along a new axis at `position`.
+    pub fn insert_axis(&mut self, x: Atom, position: usize, size: usize) -> Result<Atom> {
+        let shape = self.type_of(x).with_axis(position, size).shape;
+        let axes: Positions = (0..shape.len()).filter(|&axis| axis != position).collect();
+        self.broadcast(x, &shape, &axes)
+    }
+
+    /// The elements of `x`, in row-major order, under another shape.
+    pub fn reshape(&mut self, x: Atom, shape: &[usize]) -> Result<Atom> {
+        self.movement(Movement::Reshape { shape: shape.into() }, x)
+    }
+
+    /// `x` with axis `from` moved to position `to`.
+    pub fn move_axis(&mut self, x: Atom, from: usize, to: usize) -> Result<Atom> {
+        self.movement(Movement::move_axis(self.type_of(x).rank(), from, to), x)
+    }
+}

@@ -1,0 +1,142 @@
+//! The reference interpreter, which defines what every graph means.
+//!
+//! It runs the lanes of enclosing maps side by side, one equation at a time, so that collectives
+//! have a direct meaning that owes nothing to the batching rules.
+
+use anyhow::{Result, bail, ensure};
+
+use crate::{Graph, NamedAxis, Primitive, Scalar, Shape, Tensor, Type, VarMap, unravel};
+
+/// Runs a graph that has no free axis names.
+pub fn interpret(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    Ok(interpret_lanes(graph, &[], vec![inputs.to_vec()])?.remove(0))
+}
+
+/// Runs `graph` once for each lane of the maps `axes`. Inputs and results are listed by lane, in
+/// row-major order of `axes`.
+pub fn interpret_lanes(
+    graph: &Graph,
+    axes: &[NamedAxis],
+    inputs: Vec<Vec<Tensor>>,
+) -> Result<Vec<Vec<Tensor>>> {
+    let sizes: Shape = axes.iter().map(|axis| axis.size).collect();
+    ensure!(inputs.len() == sizes.iter().product(), "expected one list of inputs for each lane");
+    let coordinates = (0..inputs.len()).map(|lane| unravel(lane, &sizes)).collect();
+    Lanes { axes: axes.to_vec(), coordinates }.run(graph, inputs)
+}
+
+/// A list of values for each running lane.
+pub(crate) type PerLane = Vec<Vec<Tensor>>;
+
+/// The lanes that are running, by their coordinates along the enclosing maps.
+pub(crate) struct Lanes {
+    axes: Vec<NamedAxis>,
+    /// In increasing order.
+    coordinates: Vec<Shape>,
+}
+
+impl Lanes {
+    pub(crate) fn count(&self) -> usize {
+        self.coordinates.len()
+    }
+
+    fn depth_of(&self, axis: &NamedAxis) -> Result<usize> {
+        match self.axes.iter().rposition(|bound| bound == axis) {
+            Some(depth) => Ok(depth),
+            None => bail!("no map binds the axis {axis}"),
+        }
+    }
+
+    /// The row-major index of `lane` along `axes`.
+    pub(crate) fn index(&self, lane: usize, axes: &[NamedAxis]) -> Result<usize> {
+        axes.iter().try_fold(0, |index, axis| {
+            Ok(index * axis.size + self.coordinates[lane][self.depth_of(axis)?])
+        })
+    }
+
+    /// The lanes that differ from `lane` only along `axes`, in row-major order of `axes`.
+    pub(crate) fn peers(&self, lane: usize, axes: &[NamedAxis]) -> Result<Vec<usize>> {
+        let sizes: Shape = axes.iter().map(|axis| axis.size).collect();
+        let peer = |flat| {
+            let mut coordinates = self.coordinates[lane].clone();
+            for (axis, coordinate) in axes.iter().zip(unravel(flat, &sizes)) {
+                coordinates[self.depth_of(axis)?] = coordinate;
+            }
+            match self.coordinates.binary_search(&coordinates) {
+                Ok(peer) => Ok(peer),
+                Err(_) => bail!("a collective runs in only some lanes of its axis"),
+            }
+        };
+        (0..sizes.iter().product()).map(peer).collect()
+    }
+
+    /// One value for each lane, computed once for each group of peers along `axes` from the first
+    /// operand of all its members.
+    pub(crate) fn share(
+        &self,
+        axes: &[NamedAxis],
+        operands: &PerLane,
+        combine: impl Fn(&[Tensor]) -> Tensor,
+    ) -> Result<PerLane> {
+        let mut results = vec![Vec::new(); self.count()];
+        for lane in 0..self.count() {
+            if results[lane].is_empty() {
+                let peers = self.peers(lane, axes)?;
+                let parts: Vec<_> = peers.iter().map(|&peer| operands[peer][0].clone()).collect();
+                let result = combine(&parts);
+                peers.into_iter().for_each(|peer| results[peer] = vec![result.clone()]);
+            }
+        }
+        Ok(results)
+    }
+
+    /// These lanes, each divided into the members of `axis`.
+    pub(crate) fn nest(&self, axis: &NamedAxis) -> Lanes {
+        let divide = |outer: &Shape| {
+            let outer = outer.clone();
+            (0..axis.size).map(move |member| outer.iter().copied().chain([member]).collect())
+        };
+        Lanes {
+            axes: self.axes.iter().chain([axis]).cloned().collect(),
+            coordinates: self.coordinates.iter().flat_map(divide).collect(),
+        }
+    }
+
+    pub(crate) fn run(&self, graph: &Graph, inputs: PerLane) -> Result<PerLane> {
+        let mut last_use = VarMap::new(graph, 0);
+        let uses = graph.equations.iter().map(|equation| &equation.inputs[..]);
+        for (step, atoms) in uses.chain([&graph.outputs[..]]).enumerate() {
+            atoms.iter().filter_map(|atom| atom.var()).for_each(|var| last_use[var] = step);
+        }
+
+        let mut lanes = vec![VarMap::new(graph, None); self.count()];
+        for (values, inputs) in lanes.iter_mut().zip(inputs) {
+            values.define(&graph.inputs, inputs);
+        }
+        for (step, equation) in graph.equations.iter().enumerate() {
+            let operands = lanes.iter().map(|lane| lane.read(&equation.inputs, Tensor::from));
+            let types: Vec<Type> = equation.outputs.iter().map(|&var| graph.type_of(var)).collect();
+            let results = self.apply(&equation.primitive, operands.collect(), &types)?;
+            for (values, results) in lanes.iter_mut().zip(results) {
+                values.define(&equation.outputs, results);
+                let used = equation.inputs.iter().filter_map(|atom| atom.var());
+                used.filter(|&var| last_use[var] == step).for_each(|var| values[var] = None);
+            }
+        }
+        Ok(lanes.iter().map(|values| values.read(&graph.outputs, Tensor::from)).collect())
+    }
+
+    fn apply(&self, primitive: &Primitive, operands: PerLane, types: &[Type]) -> Result<PerLane> {
+        let each = |f: &dyn Fn(&[Tensor]) -> Tensor| operands.iter().map(|x| vec![f(x)]).collect();
+        Ok(match primitive {
+            Primitive::Elementwise(op) => each(&|x| op.evaluate(x, &types[0])),
+            Primitive::Movement(op) => each(&|x| op.evaluate(&x[0])),
+            Primitive::Iota { ty, axis } => each(&|_| {
+                Tensor::from_fn(ty, |index| Scalar::integer(ty.dtype, index[*axis] as i128))
+            }),
+            Primitive::Reduce(op) => op.evaluate(self, &operands, &types[0])?,
+            Primitive::Collective(op) => op.evaluate(self, &operands, &types[0])?,
+            Primitive::Pmap(op) => op.evaluate(self, &operands, types)?,
+        })
+    }
+}

@@ -1,0 +1,16 @@
+//! The families of primitives. Each file holds one family's parameters, type rule, printed form
+//! and reference meaning.
+
+mod collective;
+mod elementwise;
+mod movement;
+mod pmap;
+mod reduce;
+mod scalar;
+
+pub use collective::Collective;
+pub use elementwise::Elementwise;
+pub use movement::{Movement, Span};
+pub use pmap::{DeviceId, Pmap};
+pub use reduce::{Extreme, Reduce, ReduceOp};
+pub use scalar::{BinaryOp, CompareOp, UnaryOp};

@@ -1,0 +1,299 @@
+//! `vmap` and `pmap`: trace a function for one lane, and rewrite its graph for all of them.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use traxis_lowering::{Device, pmap_devices};
+use traxis_primitives::{Failure, Graph, Type};
+use traxis_transforms::{Map, VaryingResult};
+
+use super::{Function, MapAxes, Wrapper};
+use crate::array::Abstract;
+use crate::ops::{WeakUses, position};
+use crate::trace::{self, Body, Counts, MapScope, Traced};
+use crate::tree::{Flat, Outline};
+use crate::{Argument, Array, Tree};
+
+/// Maps `function` over an axis of its arguments, as one program on whole arrays.
+///
+/// Each index along that axis is a *lane*. Collectives such as [`psum`](crate::psum) and
+/// [`pargmax`](crate::pargmax) combine the lanes, and refer to the map by its name.
+///
+/// ```
+/// use traxis::prelude::*;
+///
+/// let shares = vmap(|x: Array| &x / psum(&x, "i")).axis_name("i");
+/// assert_eq!(shares.call(Array::from(vec![1.0f32, 3.0])).to_vec::<f32>()?, [0.25, 0.75]);
+/// # anyhow::Ok(())
+/// ```
+pub fn vmap<F: Function<M>, M>(function: F) -> Vmap<F, M> {
+    Vmap { function, options: Options::default(), marker: PhantomData }
+}
+
+/// Like [`vmap`], with the lanes spread in equal blocks over devices. The results are the same.
+///
+/// By default it runs on as many hardware GPUs as divide the lanes, else on the CPU; or on the back
+/// end that `TRAXIS_DEVICE` names. Its results are committed to the first of its devices.
+///
+/// ```
+/// use traxis::prelude::*;
+///
+/// let total = pmap(|x: Array| psum(x, "i")).out_axes(None).devices(Device::default().logical(2)?);
+/// assert_eq!(total.call(Array::from(vec![1, 2, 3, 4])).item::<i32>()?, 10);
+/// # anyhow::Ok(())
+/// ```
+pub fn pmap<F: Function<M>, M>(function: F) -> Pmap<F, M> {
+    Pmap {
+        function,
+        options: Options { placement: Placement::Default, ..Options::default() },
+        marker: PhantomData,
+    }
+}
+
+#[derive(Clone)]
+enum Placement {
+    Nowhere,
+    Default,
+    Devices(Vec<Device>),
+}
+
+#[derive(Clone)]
+struct Options {
+    name: Option<Arc<str>>,
+    size: Option<usize>,
+    in_axes: MapAxes,
+    out_axes: MapAxes,
+    placement: Placement,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            name: None,
+            size: None,
+            in_axes: 0.into(),
+            out_axes: 0.into(),
+            placement: Placement::Nowhere,
+        }
+    }
+}
+
+macro_rules! map {
+    ($Map:ident, $constructor:literal) => {
+        #[doc = concat!("The result of [`", $constructor, "`].")]
+        pub struct $Map<F, M> {
+            function: F,
+            options: Options,
+            marker: PhantomData<fn(M)>,
+        }
+
+        impl<F, M> $Map<F, M> {
+            /// Names the axis, for collectives to refer to. If no enclosing map has a name, this
+            /// one needs none: it answers to the one name that its function uses.
+            pub fn axis_name(mut self, name: impl AsRef<str>) -> Self {
+                self.options.name = Some(name.as_ref().into());
+                self
+            }
+
+            /// Sets the number of lanes, which is needed if no argument is mapped.
+            pub fn axis_size(mut self, size: usize) -> Self {
+                self.options.size = Some(size);
+                self
+            }
+
+            /// Chooses the axis of each argument that is mapped over; 0 by default.
+            pub fn in_axes(mut self, axes: impl Into<MapAxes>) -> Self {
+                self.options.in_axes = axes.into();
+                self
+            }
+
+            /// Chooses where the lanes go in each result; 0 by default. With `None` the result
+            /// has no such axis, and must be the same in every lane.
+            pub fn out_axes(mut self, axes: impl Into<MapAxes>) -> Self {
+                self.options.out_axes = axes.into();
+                self
+            }
+        }
+
+        impl<F: Function<M>, M> $Map<F, M> {
+            /// The graph of one lane, before batching, with the map's collectives still in it.
+            #[track_caller]
+            pub fn trace_body(&self, arguments: impl Argument<Tree = F::Input>) -> Result<Graph> {
+                let (function, arguments) = (|x| self.function.apply(x), Flat::of(&arguments));
+                trace::enter(|| {
+                    Ok(self.options.trace_lane(&function, &arguments, outline::<F::Input>)?.0.graph)
+                })
+            }
+        }
+
+        impl<F: Function<M>, M> Function<Wrapper> for $Map<F, M> {
+            type Input = F::Input;
+            type First = F::First;
+            type Output = F::Output;
+
+            fn apply(&self, arguments: Flat) -> Result<Flat> {
+                self.options.call(
+                    &|x| self.function.apply(x),
+                    arguments,
+                    outline::<F::Input>,
+                    outline::<F::Output>,
+                )
+            }
+
+            fn failed_result(&self, arguments: Flat, failure: &Failure) -> Option<Flat> {
+                self.function.failed_result(arguments, failure)
+            }
+        }
+    };
+}
+
+map!(Vmap, "vmap");
+map!(Pmap, "pmap");
+
+impl<F, M> Pmap<F, M> {
+    /// Chooses the devices. Their number must divide the lanes, and they must have one back end.
+    pub fn devices(mut self, devices: impl AsRef<[Device]>) -> Self {
+        self.options.placement = Placement::Devices(devices.as_ref().to_vec());
+        self
+    }
+}
+
+/// The outline of a flattened tree whose type only the function knows.
+type Outliner = fn(Flat) -> Outline;
+
+fn outline<T: Tree>(flat: Flat) -> Outline {
+    Outline::of(&flat.into_tree::<T>())
+}
+
+/// The position of each leaf's batch axis, for leaves of these types once they have that axis.
+fn positions(
+    axes: &MapAxes,
+    tree: &Outline,
+    root: &str,
+    types: &[Type],
+    adds_axis: bool,
+) -> Result<Vec<Option<usize>>> {
+    let resolve = |((axis, ty), path): ((Option<isize>, &Type), String)| {
+        let advice =
+            if adds_axis { "" } else { "; use `None` for an argument that all lanes share" };
+        let out_of_range =
+            |axis| format!("axis {axis} is out of range for {path}, which is {ty}{advice}");
+        axis.map(|axis| {
+            position(axis, ty.rank() + usize::from(adds_axis)).with_context(|| out_of_range(axis))
+        })
+        .transpose()
+    };
+    axes.resolve(tree, root)?.into_iter().zip(types).zip(tree.paths(root)).map(resolve).collect()
+}
+
+impl Options {
+    /// The graph of one lane, and the batch axis of each argument.
+    fn trace_lane(
+        &self,
+        function: Body<'_>,
+        arguments: &Flat,
+        outliner: Outliner,
+    ) -> Result<(Traced, Vec<Option<usize>>)> {
+        let types = arguments.leaves.iter().map(Array::ty).collect::<Result<Vec<Type>, _>>()?;
+        let outline = outliner(arguments.clone());
+        let in_axes =
+            positions(&self.in_axes, &outline, "input", &types, false).context("in_axes")?;
+
+        let mut sizes =
+            Vec::from_iter(self.size.map(|size| (size, format!("axis_size is {size}"))));
+        for ((ty, axis), path) in types.iter().zip(&in_axes).zip(outline.paths("input")) {
+            sizes.extend(axis.map(|axis| {
+                (ty.shape[axis], format!("axis {axis} of {path}, {ty}, has {}", ty.shape[axis]))
+            }));
+        }
+        let (size, first) = sizes
+            .first()
+            .context("no argument is mapped; map one with `in_axes`, or set `axis_size`")?;
+        if let Some((_, other)) = sizes.iter().find(|(other, _)| other != size) {
+            anyhow::bail!(
+                "mapped sizes differ: {first}, but {other}; make them equal, or give a shared argument `None` in `in_axes`"
+            );
+        }
+
+        let lane = |(leaf, axis): (Abstract, &Option<usize>)| Abstract {
+            ty: axis.map_or(leaf.ty.clone(), |axis| leaf.ty.without_axis(axis)),
+            ..leaf
+        };
+        let leaves: Vec<Abstract> =
+            arguments.abstracts()?.into_iter().zip(&in_axes).map(lane).collect();
+        let scope =
+            MapScope::new(self.name.clone(), *size, !matches!(self.placement, Placement::Nowhere))?;
+        Counts::add(1, 0);
+        Ok((
+            trace::trace(&arguments.structure, &leaves, vec![scope], &|x| function(x)?.narrowed())?,
+            in_axes,
+        ))
+    }
+
+    /// The devices of a `pmap`, unless it stays on those of an enclosing one.
+    fn devices(&self, lanes: usize) -> Result<Option<Vec<Device>>> {
+        let devices = match &self.placement {
+            Placement::Nowhere => return Ok(None),
+            Placement::Default if trace::maps_in_scope().iter().any(|map| map.is_placed) => {
+                return Ok(None);
+            }
+            Placement::Default => pmap_devices(lanes)?,
+            Placement::Devices(devices) => devices.clone(),
+        };
+        for (index, device) in devices.iter().enumerate() {
+            device.logical(1)?;
+            ensure!(
+                !devices[..index].contains(device),
+                "{device} is listed twice; `device.logical(n)` makes n distinct ones"
+            );
+            let is_alike = device.id().backend == devices[0].id().backend;
+            ensure!(
+                is_alike,
+                "the devices of a pmap must have one back end, not {} and {device}",
+                devices[0]
+            );
+        }
+        Ok(Some(devices))
+    }
+
+    fn call(
+        &self,
+        function: Body<'_>,
+        arguments: Flat,
+        input: Outliner,
+        output: Outliner,
+    ) -> Result<Flat> {
+        let (Traced { graph, closure, maps }, in_axes) =
+            self.trace_lane(function, &arguments, input)?;
+        WeakUses::new(&graph, &arguments.leaves).check(&arguments.leaves)?;
+        let in_axes = [vec![None; closure.captures.len()], in_axes].concat();
+        let outline = output(Flat::new(
+            closure.structure.clone(),
+            closure.weak.iter().map(|_| false.into()).collect(),
+        ));
+        let out_axes = positions(&self.out_axes, &outline, "output", &graph.output_types(), true)
+            .context("out_axes")?;
+
+        let axis = maps[0].axis();
+        let map =
+            Map { axis: &axis, in_axes: &in_axes, out_axes: &out_axes, source: trace::source() };
+        let mapped = match self.devices(axis.size)? {
+            Some(devices) => traxis_transforms::pmap(
+                &graph,
+                &map,
+                &devices.iter().map(Device::id).collect::<Vec<_>>(),
+            ),
+            None => traxis_transforms::vmap(&graph, &map),
+        };
+        let mapped = mapped.map_err(|error| match error.downcast_ref() {
+            Some(&VaryingResult { output }) => anyhow!(
+                "{} differs between lanes, but its `out_axes` is `None`; give it an axis, or \
+                 reduce it over the map with a collective such as `psum`",
+                outline.paths("output")[output]
+            ),
+            None => error,
+        })?;
+        closure.result(trace::call_graph(mapped, &closure.operands(arguments.leaves))?)
+    }
+}

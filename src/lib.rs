@@ -1,0 +1,36 @@
+#![doc = include_str!("../README.md")]
+
+mod array;
+mod function;
+mod ops;
+pub mod testing;
+mod trace;
+pub mod tree;
+
+pub use array::Array;
+pub use function::{Boxed, Function, Jit, MapAxes, Pmap, Vmap, jit, pmap, vmap};
+pub use half::{bf16, f16};
+pub use ndarray::{NewAxis, s};
+pub use ops::*;
+pub use trace::Counts;
+pub use traxis_derive::Tree;
+pub use traxis_lowering::{Device, Plan};
+pub use traxis_primitives::{DType, Element};
+pub use tree::{Argument, Static, Tree};
+
+/// Traced programs as data: what [`Function::trace`] returns, and the passes over it.
+pub mod graph {
+    pub use traxis_primitives::{
+        Atom, Axis, AxisLevel, Equation, Graph, Kind, NamedAxis, Primitive, Scalar, Source, Type,
+        Var, ops,
+    };
+    pub use traxis_transforms::simplify;
+}
+
+/// What most programs need: `use traxis::prelude::*;`
+pub mod prelude {
+    pub use crate::ops::*;
+    pub use crate::{
+        Array, Boxed, DType, Device, Function, MapAxes, NewAxis, Static, Tree, jit, pmap, s, vmap,
+    };
+}

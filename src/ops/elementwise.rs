@@ -1,0 +1,213 @@
+//! Functions applied to each element, with promotion and broadcasting.
+
+use std::convert::identity;
+
+use anyhow::Result;
+use traxis_primitives::DType;
+use traxis_primitives::ops::{BinaryOp, CompareOp, Elementwise, UnaryOp};
+
+use super::promote::{broadcasting, inexact, promote};
+use crate::Array;
+use crate::trace::{attempt, fused};
+
+/// `op` on operands promoted to their common type, after `adjust`.
+pub(super) fn promoting(
+    op: impl Into<Elementwise>,
+    adjust: fn(DType) -> DType,
+    operands: &[Array],
+) -> Result<Array> {
+    broadcasting(op, &promote(operands, adjust)?)
+}
+
+/// On bool, as in NumPy, `+` is *or* and `*` is *and*.
+pub(super) fn arithmetic(op: BinaryOp, x: Array, y: Array) -> Result<Array> {
+    let operands = promote(&[x, y], identity)?;
+    let op = match (op, operands[0].held()?.0) {
+        (BinaryOp::Add, DType::Bool) => BinaryOp::Or,
+        (BinaryOp::Mul, DType::Bool) => BinaryOp::And,
+        _ => op,
+    };
+    broadcasting(op, &operands)
+}
+
+/// The truncated remainder, and whether it has the wrong sign for a floored division.
+fn remainder_and_excess(x: Array, y: &Array) -> Result<(Array, Array)> {
+    let remainder = arithmetic(BinaryOp::Rem, x, y.clone())?;
+    let is_off = remainder.ne(0) & remainder.lt(0).ne(y.lt(0));
+    Ok((remainder, is_off))
+}
+
+/// The remainder with the sign of the divisor.
+pub(super) fn floored_remainder(x: Array, y: Array) -> Result<Array> {
+    fused((x, y), |(x, y)| {
+        let (remainder, is_off) = remainder_and_excess(x, &y)?;
+        Ok(select(is_off, &remainder + y, remainder))
+    })
+}
+
+/// `x` where `condition` is true, and `y` elsewhere: NumPy's `where`. Both are computed.
+///
+/// ```
+/// # use traxis::prelude::*;
+/// let x = Array::from(vec![-1, 2, -3]);
+/// assert_eq!(select(x.lt(0), 0, &x).to_vec::<i32>()?, [0, 2, 0]);
+/// # anyhow::Ok(())
+/// ```
+#[track_caller]
+pub fn select(condition: impl Into<Array>, x: impl Into<Array>, y: impl Into<Array>) -> Array {
+    attempt(|| {
+        let (condition, mut values) =
+            (condition.into().narrowed()?, promote(&[x.into(), y.into()], identity)?);
+        if condition.as_literal().is_none() {
+            values = values.iter().map(Array::narrowed).collect::<Result<_>>()?;
+        }
+        values.insert(0, condition);
+        broadcasting(Elementwise::Select, &values)
+    })
+}
+
+/// The lesser of each pair of elements. NaN propagates, and -0 is less than +0.
+#[track_caller]
+pub fn minimum(x: impl Into<Array>, y: impl Into<Array>) -> Array {
+    attempt(|| arithmetic(BinaryOp::Min, x.into(), y.into()))
+}
+
+/// The greater of each pair of elements. NaN propagates, and -0 is less than +0.
+#[track_caller]
+pub fn maximum(x: impl Into<Array>, y: impl Into<Array>) -> Array {
+    attempt(|| arithmetic(BinaryOp::Max, x.into(), y.into()))
+}
+
+macro_rules! comparisons {
+    ($($name:ident $op:ident $symbol:literal,)*) => {$(
+        #[doc = concat!("`self ", $symbol, " other` for each pair of elements, as an array of bool.")]
+        #[track_caller]
+        pub fn $name(&self, other: impl Into<Array>) -> Array {
+            attempt(|| promoting(CompareOp::$op, identity, &[self.clone(), other.into()]))
+        }
+    )*};
+}
+
+impl Array {
+    comparisons! {
+        eq Eq "==",
+        ne Ne "!=",
+        lt Lt "<",
+        le Le "<=",
+        gt Gt ">",
+        ge Ge ">=",
+    }
+
+    /// `op` on each element, with integers taken as floats.
+    #[track_caller]
+    pub(super) fn float_function(&self, op: UnaryOp) -> Array {
+        attempt(|| promoting(op, inexact, std::slice::from_ref(self)))
+    }
+
+    /// `op` on each element of a float array; any other is whole already.
+    #[track_caller]
+    fn rounded(&self, op: UnaryOp) -> Array {
+        attempt(|| {
+            Ok(if self.held()?.0.is_float() { self.float_function(op) } else { self.clone() })
+        })
+    }
+
+    /// The elements as another type. Integers wrap; floats become integers by truncating and
+    /// saturating, with NaN as 0.
+    #[track_caller]
+    pub fn astype(&self, dtype: DType) -> Array {
+        attempt(|| self.converted(dtype))
+    }
+
+    /// The bits of each element as another type of the same width.
+    #[track_caller]
+    pub fn bitcast(&self, dtype: DType) -> Array {
+        attempt(|| super::apply(Elementwise::Bitcast(dtype), &[self.narrowed()?]))
+    }
+
+    /// The absolute value. That of the least integer is itself.
+    #[track_caller]
+    pub fn abs(&self) -> Array {
+        attempt(|| match self.held()?.0 {
+            DType::Bool => Ok(self.clone()),
+            _ => broadcasting(UnaryOp::Abs, std::slice::from_ref(self)),
+        })
+    }
+
+    /// Each element times itself.
+    #[track_caller]
+    pub fn square(&self) -> Array {
+        self * self
+    }
+
+    /// The square root.
+    #[track_caller]
+    pub fn sqrt(&self) -> Array {
+        self.float_function(UnaryOp::Sqrt)
+    }
+
+    /// The reciprocal of the square root.
+    #[track_caller]
+    pub fn rsqrt(&self) -> Array {
+        self.float_function(UnaryOp::Rsqrt)
+    }
+
+    /// The greatest whole number that is not above each element.
+    #[track_caller]
+    pub fn floor(&self) -> Array {
+        self.rounded(UnaryOp::Floor)
+    }
+
+    /// The least whole number that is not below each element.
+    #[track_caller]
+    pub fn ceil(&self) -> Array {
+        self.rounded(UnaryOp::Ceil)
+    }
+
+    /// The nearest whole number, with ties to even as in NumPy.
+    #[track_caller]
+    pub fn round(&self) -> Array {
+        self.rounded(UnaryOp::Round)
+    }
+
+    /// The quotient rounded down: NumPy's `//`, which goes with `%`.
+    #[track_caller]
+    pub fn floor_div(&self, divisor: impl Into<Array>) -> Array {
+        attempt(|| {
+            fused((self.clone(), divisor.into()), |(x, y)| {
+                let (remainder, is_off) = remainder_and_excess(x.clone(), &y)?;
+                let exact = if remainder.held()?.0.is_float() { x - remainder } else { x };
+                let quotient = arithmetic(BinaryOp::Div, exact, y)?.round();
+                Ok(select(is_off, &quotient - 1, quotient))
+            })
+        })
+    }
+
+    /// See [`minimum`].
+    #[track_caller]
+    pub fn minimum(&self, other: impl Into<Array>) -> Array {
+        minimum(self, other)
+    }
+
+    /// See [`maximum`].
+    #[track_caller]
+    pub fn maximum(&self, other: impl Into<Array>) -> Array {
+        maximum(self, other)
+    }
+
+    /// Each element limited to the range from `low` to `high`. NaN stays NaN.
+    #[track_caller]
+    pub fn clip(&self, low: impl Into<Array>, high: impl Into<Array>) -> Array {
+        attempt(|| {
+            fused((self.clone(), low.into(), high.into()), |(x, low, high)| {
+                Ok(x.maximum(low).minimum(high))
+            })
+        })
+    }
+
+    /// Whether each element is NaN.
+    #[track_caller]
+    pub fn is_nan(&self) -> Array {
+        self.ne(self)
+    }
+}

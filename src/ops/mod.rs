@@ -1,0 +1,29 @@
+//! The array language: NumPy-style functions and methods, composed from the primitives.
+
+mod axes;
+mod collective;
+mod create;
+mod elementwise;
+mod operators;
+mod promote;
+mod reduce;
+mod shape;
+
+use anyhow::Result;
+use traxis_primitives::Primitive;
+
+pub(crate) use axes::position;
+pub use axes::{Axes, KeepDims};
+pub use collective::*;
+pub use create::*;
+pub use elementwise::{maximum, minimum, select};
+pub(crate) use promote::WeakUses;
+pub use reduce::unravel_index;
+pub use shape::Dims;
+
+use crate::Array;
+
+/// The result of a primitive that has one, for operands of exactly the types it takes.
+fn apply(primitive: impl Into<Primitive>, operands: &[Array]) -> Result<Array> {
+    Ok(crate::trace::bind(primitive.into(), operands)?.swap_remove(0))
+}

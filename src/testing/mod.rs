@@ -1,0 +1,12 @@
+//! Checks for your own tests: is a function, under `vmap`, what its lanes would compute one by one?
+//!
+//! The oracle is a simulator that runs the function's graph on the reference interpreter, once for
+//! each lane, and gives collectives their direct meaning. It uses no batching rule.
+
+mod compare;
+mod simulate;
+mod vmap;
+
+pub use compare::check_close;
+pub use simulate::simulate;
+pub use vmap::{VmapCheck, check_vmap};

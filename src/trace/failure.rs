@@ -1,0 +1,94 @@
+//! How errors get the user's line, and how they travel: in values where there is one to carry
+//! them, and otherwise by unwinding to the nearest `try_call` or trace.
+
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+
+use anyhow::Result;
+use traxis_primitives::{Failure, Source};
+
+use super::STACK;
+use crate::Tree;
+use crate::tree::Parts;
+
+thread_local! {
+    /// The user's line that entered the library, or `None` while the user's own code runs.
+    static SOURCE: Cell<Option<Source>> = const { Cell::new(None) };
+    /// Whether something up the stack turns a raised failure into an `Err`.
+    static CATCHING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a closure when dropped, unwinding or not.
+pub(super) struct OnDrop<F: FnOnce()>(Option<F>);
+
+impl<F: FnOnce()> OnDrop<F> {
+    pub fn new(action: F) -> Self {
+        Self(Some(action))
+    }
+}
+
+impl<F: FnOnce()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|action| action());
+    }
+}
+
+/// The user's line that the library is working for.
+#[track_caller]
+pub(crate) fn source() -> Source {
+    SOURCE.get().unwrap_or(Source::caller())
+}
+
+/// Does `work` for the user's line that called in, and blames any error on that line.
+#[track_caller]
+pub(crate) fn enter<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let source = source();
+    let outer = SOURCE.replace(Some(source));
+    let _restore = OnDrop::new(|| SOURCE.set(outer));
+    work().map_err(|error| source.blame(error).into())
+}
+
+/// Runs the user's own code, whose operations have lines of their own.
+pub(crate) fn leave<T>(work: impl FnOnce() -> T) -> T {
+    let outer = SOURCE.take();
+    let _restore = OnDrop::new(|| SOURCE.set(outer));
+    work()
+}
+
+/// Like [`enter`], with an error turned into failed arrays.
+#[track_caller]
+pub(crate) fn attempt<T: Tree>(work: impl FnOnce() -> Result<T>) -> T {
+    let source = source();
+    enter(work).unwrap_or_else(|error| {
+        let failure = note(source.blame(error));
+        T::unflatten(&mut Parts::failed(&failure, None)).unwrap_or_else(|| raise(failure))
+    })
+}
+
+/// Makes `failure` fail the innermost open trace.
+pub(crate) fn note(failure: Failure) -> Failure {
+    STACK.with_borrow_mut(|stack| {
+        stack.last_mut().map(|frame| frame.failure.get_or_insert(failure.clone())).is_some()
+    });
+    failure
+}
+
+/// Reports a failure that has no value to carry it.
+pub(crate) fn raise(failure: Failure) -> ! {
+    if CATCHING.get() && cfg!(panic = "unwind") {
+        // This skips the panic hook, so nothing is printed.
+        panic::resume_unwind(Box::new(failure));
+    }
+    panic!("{failure}")
+}
+
+/// Turns a raised failure into an `Err`. The user's own panics pass through.
+pub(crate) fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outer = CATCHING.replace(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+    CATCHING.set(outer);
+    outcome.unwrap_or_else(|payload| match payload.downcast::<Failure>() {
+        Ok(failure) => Err((*failure).into()),
+        Err(other) => panic::resume_unwind(other),
+    })
+}

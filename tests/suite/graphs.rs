@@ -1,0 +1,135 @@
+//! What users see of graphs, plans and shaders, and the promises that can be read off them.
+
+use anyhow::Result;
+use expect_test::expect;
+use traxis::graph::{Primitive, simplify};
+use traxis::prelude::*;
+
+cases!(
+    graphs_print_at_every_stage,
+    simplification_folds_merges_and_prunes,
+    nested_pargmin_is_one_reduction_read_once,
+    siblings_share_one_pass,
+    rows_and_nests_are_one_kernel,
+    temporaries_grow_with_the_output,
+    shaders_use_the_hardware,
+    axis_names_stay_text,
+);
+
+fn input(shape: &[usize], dtype: DType) -> Array {
+    iota([shape.iter().product()], 0, dtype).reshape(shape)
+}
+
+fn graphs_print_at_every_stage() -> Result<()> {
+    let (x, scale) = (input(&[4, 2], DType::F32), Array::from([1.0f32, 2.0]));
+    let f = |x: Array| pargmax(x * &scale + 1, "i");
+    expect![[r#""#]].assert_eq(&vmap(f).trace_body(&x)?.to_string());
+    expect![[r#""#]].assert_eq(&vmap(f).trace(&x)?.to_string());
+
+    let spread = pmap(|x| pargmax(x, "i")).out_axes(None).devices(Device::cpu().logical(2)?);
+    expect![[r#""#]].assert_eq(&spread.trace(&x)?.to_string());
+    expect![[r#""#]].assert_eq(&spread.plan(&x)?.to_string());
+    Ok(())
+}
+
+fn simplification_folds_merges_and_prunes() -> Result<()> {
+    let f = jit(|x: Array| {
+        let _unused = x.sum(0);
+        let six = (full([3, 2], 2.0) * 3).t();
+        (x.t().t() * 1 + &six) * (&x + six) + 0 + &x * 0
+    });
+    let graph = simplify(&f.trace(input(&[2, 3], DType::F32))?)?;
+    graph.verify()?;
+    expect![[r#""#]].assert_eq(&graph.to_string());
+    Ok(())
+}
+
+fn nested_pargmin_is_one_reduction_read_once() -> Result<()> {
+    let x = input(&[5, 6, 700, 8], DType::F32);
+    let inner = || vmap(|x| pargmin(x, "i")).axis_name("i").out_axes(None);
+    let nests = [
+        inner().boxed(),
+        vmap(inner()).boxed(),
+        vmap(vmap(inner())).boxed(),
+        vmap(vmap(inner().in_axes(1))).boxed(),
+    ];
+    for (axis, f) in nests.iter().enumerate() {
+        let graph = f.trace(&x)?;
+        let [equation] = graph.equations() else { panic!("{graph}") };
+        let Primitive::Reduce(reduce) = &equation.primitive else { panic!("{graph}") };
+        assert_eq!(
+            (&reduce.positions()[..], equation.inputs[0]),
+            (&[axis][..], graph.inputs()[0].into())
+        );
+        let plan = f.plan(&x)?;
+        let partials = plan.bytes_written() - 4 * x.size() / x.shape()[axis];
+        assert_eq!(plan.bytes_read(), 4 * x.size() + partials, "{plan}");
+    }
+    Ok(())
+}
+
+fn siblings_share_one_pass() -> Result<()> {
+    let statistics = |x: Array| {
+        let y = x.square() + 1;
+        (
+            pmin(&y, ("i", 0)),
+            pargmin(&y, ("i", 0)),
+            pmax(&y, ("i", 0)).broadcast_to([3]) * 2,
+            pmean(&y, ("i", 0)),
+        )
+    };
+    let x = input(&[512, 1024], DType::F32);
+    let plan = vmap(statistics).out_axes(None).plan(&x)?;
+    assert!(plan.bytes_read() < 4 * x.size() * 11 / 10 && plan.kernel_count() <= 3, "{plan}");
+    let plan = pmap(statistics).out_axes(None).devices(Device::default().logical(2)?).plan(&x)?;
+    assert!(plan.bytes_read() < 2 * x.size() * 11 / 10, "{plan}");
+    Ok(())
+}
+
+fn rows_and_nests_are_one_kernel() -> Result<()> {
+    let x = input(&[300, 64], DType::F32);
+    let normalise = vmap(|row: Array| {
+        let centred = &row - row.mean(..);
+        &centred * centred.square().mean(..).rsqrt()
+    });
+    let nearest = vmap(|query: Array| (query - &x).square().sum(1).argmin(0));
+    for (plan, bytes) in [(normalise.plan(&x)?, 4 * x.size()), (nearest.plan(&x)?, 4 * 300)] {
+        assert!(
+            plan.bytes_written() <= bytes * 21 / 20 || plan.to_string().contains("until"),
+            "{plan}"
+        );
+    }
+    assert_eq!(normalise.plan(&x)?.kernel_count(), 1);
+    Ok(())
+}
+
+fn temporaries_grow_with_the_output() -> Result<()> {
+    let row = input(&[256], DType::F32);
+    let written = |rows: usize| {
+        let winner = jit(|| (iota([rows, 256], 0, DType::F32) * &row).argmax(0));
+        winner.plan(()).map(|plan| plan.bytes_written())
+    };
+    assert!(written(1 << 21)? <= written(1 << 18)?);
+    Ok(())
+}
+
+fn shaders_use_the_hardware() -> Result<()> {
+    let extremes = vmap(|x: Array| (pmin(&x, ("i", 0)), pmax(&x, ("i", 0)))).out_axes(None);
+    for dtype in [DType::I32, DType::U32] {
+        let shader = extremes.wgsl(input(&[64, 64], dtype))?.remove(0);
+        for part in [" = min(", " = max(", &format!("array<vec4<{dtype}>>")] {
+            assert!(shader.contains(part), "no {part} in {shader}");
+        }
+        assert!(!shader.contains("select(") && !shader.contains("atomic"), "{shader}");
+    }
+    Ok(())
+}
+
+fn axis_names_stay_text() -> Result<()> {
+    let name = "a'); }\n@compute";
+    let (f, x) = (vmap(|x| psum(x, name)).axis_name(name), Array::from([1, 2]));
+    assert!(f.trace_body(&x)?.to_string().contains(r"psum[axes=('a\'); }\n@compute',)]"));
+    assert!(!f.wgsl(&x)?.concat().contains("a')"));
+    assert_eq!(f.call(&x).to_vec::<i32>()?, [3, 3]);
+    Ok(())
+}

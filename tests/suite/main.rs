@@ -1,0 +1,81 @@
+//! One suite for every device. Each case runs on the reference, the CPU and wgpu, in a process of
+//! its own with `TRAXIS_DEVICE` set, so cases are written as users write programs.
+//!
+//! With no adapter the GPU cases are ignored, unless `TRAXIS_REQUIRE_GPU=1`.
+
+use std::env;
+use std::process::{Command, ExitCode};
+
+use libtest_mimic::{Arguments, Failed, Trial};
+use traxis::Device;
+
+type Case = (&'static str, fn() -> anyhow::Result<()>);
+
+/// Lists a module's cases. One that is left out is dead code, which the lints refuse.
+macro_rules! cases {
+    ($($case:ident),* $(,)?) => {
+        pub const CASES: &[crate::Case] = &[$((concat!(module_path!(), "::", stringify!($case)), $case)),*];
+    };
+}
+
+mod arrays;
+mod bad_input;
+mod caches;
+mod graphs;
+mod maps;
+mod op_table;
+mod random_programs;
+mod reductions;
+mod support;
+mod surface;
+mod sweep;
+mod threads;
+mod traps;
+
+const MODULES: &[&[Case]] = &[
+    arrays::CASES,
+    bad_input::CASES,
+    caches::CASES,
+    graphs::CASES,
+    maps::CASES,
+    op_table::CASES,
+    random_programs::CASES,
+    reductions::CASES,
+    surface::CASES,
+    sweep::CASES,
+    threads::CASES,
+    traps::CASES,
+];
+
+/// Names the one case that a child process runs.
+const CASE: &str = "TRAXIS_TEST_CASE";
+
+/// The command that runs `case` alone.
+fn child(case: &str) -> std::io::Result<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command.env(CASE, case);
+    Ok(command)
+}
+
+fn run(case: &str, device: &str) -> Result<(), Failed> {
+    let output = child(case)?.env("TRAXIS_DEVICE", device).output()?;
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() { Ok(()) } else { Err(format!("{}\n{text}", output.status).into()) }
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    let cases = || MODULES.iter().copied().flatten();
+    if let Ok(wanted) = env::var(CASE) {
+        let (_, case) = cases().find(|(name, _)| *name == wanted).expect("a known case");
+        return case().map(|()| ExitCode::SUCCESS);
+    }
+    let runs_gpu =
+        env::var("TRAXIS_REQUIRE_GPU").is_ok_and(|value| value == "1") || Device::gpu().is_ok();
+    let trials = ["reference", "cpu", "gpu"].into_iter().flat_map(|device| {
+        cases().map(move |&(case, _)| {
+            let trial = Trial::test(case.replacen("suite", device, 1), move || run(case, device));
+            trial.with_ignored_flag(device == "gpu" && !runs_gpu)
+        })
+    });
+    Ok(libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code())
+}

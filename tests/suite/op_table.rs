@@ -1,0 +1,237 @@
+//! One table of operations drives every check of a single op: its results on each device and type
+//! against the reference, and its batching rule against the simulator.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use fastrand::Rng;
+use traxis::graph::Graph;
+use traxis::graph::ops::{BinaryOp, CompareOp, UnaryOp};
+use traxis::prelude::*;
+use traxis::testing::{VmapCheck, check_close};
+
+use crate::support::*;
+
+cases!(
+    scalar_functions_match_the_reference,
+    array_functions_match_the_reference,
+    batching_rules_match_the_simulator,
+    every_primitive_has_a_case
+);
+
+type Types = fn(DType) -> bool;
+
+const ANY: Types = |_| true;
+const NUMBERS: Types = |dtype| dtype != DType::Bool;
+const FLOATS: Types = DType::is_float;
+const INTEGERS: Types = DType::is_integer;
+const BITS: Types = |dtype| !dtype.is_float();
+
+/// A function of two numbers, which may ignore the second.
+struct ScalarOp {
+    name: &'static str,
+    types: Types,
+    /// Whether a device may round it differently.
+    rounds: bool,
+    function: fn(&Array, &Array) -> Array,
+}
+
+macro_rules! scalar_ops {
+    ($($types:ident $rounds:literal |$x:tt, $y:tt| $body:expr;)*) => {
+        &[$(ScalarOp { name: stringify!($body), types: $types, rounds: $rounds, function: |$x, $y| $body }),*]
+    };
+}
+
+const SCALAR_OPS: &[ScalarOp] = scalar_ops! {
+    NUMBERS false |x, _| -x;
+    ANY false |x, _| x.abs();
+    BITS false |x, _| !x;
+    FLOATS false |x, _| x.floor();
+    FLOATS false |x, _| x.ceil();
+    FLOATS false |x, _| x.round();
+    FLOATS true |x, _| x.sqrt();
+    FLOATS true |x, _| x.rsqrt();
+    ANY false |x, y| x + y;
+    NUMBERS false |x, y| x - y;
+    NUMBERS false |x, _| x - x.clone();
+    NUMBERS false |x, y| (x + y) - x;
+    ANY false |x, y| x * y;
+    NUMBERS false |x, _| x * 0;
+    NUMBERS false |x, _| x + 0;
+    FLOATS true |x, y| x / y;
+    NUMBERS false |x, y| x % y;
+    NUMBERS false |x, _| x % 3;
+    INTEGERS false |x, y| x.floor_div(y);
+    INTEGERS false |x, _| x.floor_div(0);
+    ANY false |x, y| minimum(x, y);
+    ANY false |x, y| maximum(x, y);
+    BITS false |x, y| x & y;
+    BITS false |x, y| x | y;
+    BITS false |x, y| x ^ y;
+    INTEGERS false |x, y| x << y;
+    INTEGERS false |x, y| x >> y;
+    INTEGERS false |x, _| (x << 3) ^ (x >> 100);
+    ANY false |x, y| x.eq(y);
+    ANY false |x, y| x.ne(y);
+    ANY false |x, y| x.lt(y);
+    ANY false |x, y| !x.le(y);
+    ANY false |x, y| x.gt(y);
+    ANY false |x, y| x.ge(y);
+    ANY false |x, y| select(x.is_nan() | y.gt(x), y, x);
+    NUMBERS false |x, _| select(x.is_nan(), 0, x).bitcast(x.dtype().unsigned());
+    INTEGERS false |x, _| x.bitcast(x.dtype().signed());
+};
+
+/// A function of arrays with these shapes, inside a map called "i".
+struct ArrayOp {
+    name: &'static str,
+    types: Types,
+    shapes: &'static [&'static [usize]],
+    function: fn(&[Array]) -> Array,
+}
+
+macro_rules! array_ops {
+    ($($types:ident [$($shape:expr),*] |$x:tt| $body:expr;)*) => {
+        &[$(ArrayOp { name: stringify!($body), types: $types, shapes: &[$(&$shape),*], function: |$x| $body }),*]
+    };
+}
+
+const ARRAY_OPS: &[ArrayOp] = array_ops! {
+    ANY [[2, 1], [5]] |x| &x[0] + &x[1];
+    ANY [[], [2, 3]] |x| &x[0] * &x[1];
+    ANY [[3], [], [3]] |x| select(x[0].ne(&x[1]), &x[1], &x[2]);
+    ANY [[1, 3]] |x| x[0].broadcast_to([2, 4, 3]);
+    ANY [[4, 6]] |x| x[0].reshape([3, 2, 4]);
+    ANY [[4, 6]] |x| x[0].t().reshape([8, 3]);
+    ANY [[2, 3, 4]] |x| x[0].transpose([2, 0, 1]);
+    ANY [[5, 9]] |x| x[0].slice(s![1..4, 1..;3]);
+    ANY [[5, 9]] |x| x[0].slice(s![-2, NewAxis, ..;-2]);
+    NUMBERS [[2, 5]] |x| &x[0] + iota([2, 5], 1, x[0].dtype());
+    ANY [[3, 4, 5]] |x| x[0].sum([0, 2]);
+    ANY [[3, 2]] |x| x[0].prod(0);
+    ANY [[3, 18]] |x| x[0].max(KeepDims(1));
+    ANY [[18, 5]] |x| x[0].min(0);
+    ANY [[3, 4, 5]] |x| x[0].argmax([2, 0]);
+    ANY [[19]] |x| x[0].argmin_as(.., DType::U8);
+    ANY [[2, 3]] |x| x[0].mean(-1);
+    ANY [[2, 3]] |x| psum(&x[0], "i");
+    ANY [[2, 3]] |x| pprod(&x[0], "i");
+    ANY [[2, 3]] |x| pmean(&x[0], (1, "i"));
+    ANY [[2, 3]] |x| pmax(&x[0], ("i", 0));
+    ANY [[4]] |x| pmin(&x[0], "i");
+    ANY [[2, 3]] |x| pargmax(&x[0], (1, "i", 0));
+    ANY [[2, 3]] |x| pargmin(&x[0], ("i", 1));
+    NUMBERS [[2]] |x| &x[0] + axis_index("i").astype(x[0].dtype());
+};
+
+/// Every pair of the type's edge values, in an array with whole vectors and a tail.
+fn pairs(dtype: DType) -> [Array; 2] {
+    let values = edge_values(dtype);
+    let (n, length) = (values.len(), values.len() * values.len() + 18);
+    [1, n].map(|period| from_scalars(dtype, &[length], (0..length).map(|i| values[i / period % n])))
+}
+
+fn scalar_functions_match_the_reference() -> Result<()> {
+    for dtype in dtypes() {
+        let ops: Vec<_> = SCALAR_OPS.iter().filter(|op| (op.types)(dtype)).collect();
+        let all = |x: &[Array]| {
+            let results = ops.iter().map(|op| (op.function)(&x[0], &x[1]));
+            results.chain(dtypes().map(|to| x[0].astype(to))).collect::<Vec<_>>()
+        };
+        // Lengths that wgpu takes by vector and by element.
+        let odd = pairs(dtype);
+        for inputs in [
+            odd.clone(),
+            odd.map(|x| x.slice_axis(0, ..x.size() & !3) + x.slice_axis(0, 0..1).zeros_like()),
+        ] {
+            let (actual, expected) =
+                (jit(|x: Vec<Array>| all(&x)).try_call(&inputs[..])?, on_reference(all, &inputs)?);
+            for (index, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
+                let checked = match ops.get(index) {
+                    Some(op) if op.rounds => check_within_ulps(actual, expected, 4),
+                    _ => check_same(actual, expected),
+                };
+                checked.with_context(|| {
+                    format!("{} on {dtype}", ops.get(index).map_or("astype", |op| op.name))
+                })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn check_within_ulps(actual: &Array, expected: &Array, ulps: u64) -> Result<()> {
+    for (x, y) in to_scalars(actual)?.into_iter().zip(to_scalars(expected)?) {
+        let allowed = if y.to_f64().is_normal() { ulps } else { 0 };
+        anyhow::ensure!(
+            x.is_nan() && y.is_nan() || x.bits().abs_diff(y.bits()) <= allowed,
+            "{x}, not {y}"
+        );
+    }
+    Ok(())
+}
+
+const LANES: usize = 3;
+
+fn examples(op: &ArrayOp, dtype: DType, rng: &mut Rng) -> Vec<Array> {
+    op.shapes
+        .iter()
+        .map(|shape| sprinkled(rng, dtype, &[&[LANES], *shape].concat(), 0.02))
+        .collect()
+}
+
+fn mapped(op: &ArrayOp, x: &[Array]) -> Array {
+    vmap(|x: Vec<Array>| (op.function)(&x)).axis_name("i").call(x)
+}
+
+fn array_functions_match_the_reference() -> Result<()> {
+    let mut rng = Rng::with_seed(1);
+    for op in ARRAY_OPS {
+        for dtype in dtypes().filter(|&dtype| (op.types)(dtype)) {
+            let inputs = examples(op, dtype, &mut rng);
+            let expected = on_reference(|x| mapped(op, x), &inputs)?;
+            check_close(mapped(op, &inputs), expected)
+                .with_context(|| format!("{} on {dtype}", op.name))?;
+        }
+    }
+    Ok(())
+}
+
+/// The type that an op's batching rule is checked in, since rules do not depend on it.
+fn usual(types: Types) -> DType {
+    if types(DType::F32) { DType::F32 } else { DType::I32 }
+}
+
+fn batching_rules_match_the_simulator() -> Result<()> {
+    let mut rng = Rng::with_seed(2);
+    for op in ARRAY_OPS {
+        let check = VmapCheck::new(|x: Vec<Array>| (op.function)(&x)).axis_name("i");
+        check.run(examples(op, usual(op.types), &mut rng)).context(op.name)?;
+    }
+    Ok(())
+}
+
+fn every_primitive_has_a_case() -> Result<()> {
+    let mut seen = BTreeSet::new();
+    let mut note = |graph: Graph| {
+        seen.extend(graph.equations().iter().map(|equation| equation.primitive.name()))
+    };
+    for op in SCALAR_OPS {
+        let [x, y] = pairs(usual(op.types));
+        note(jit(op.function).trace((x, y))?);
+    }
+    for op in ARRAY_OPS {
+        let inputs = examples(op, usual(op.types), &mut Rng::with_seed(3));
+        note(vmap(|x: Vec<Array>| (op.function)(&x)).axis_name("i").trace_body(inputs)?);
+    }
+    let unary = UnaryOp::ALL.iter().map(|op| op.name());
+    let scalar = unary
+        .chain(BinaryOp::ALL.iter().map(|op| op.name()))
+        .chain(CompareOp::ALL.iter().map(|op| op.name()));
+    let others = "select convert bitcast broadcast reshape transpose slice reverse iota reduce_sum reduce_prod \
+        reduce_min reduce_max argmin argmax psum pprod pmin pmax pargmin pargmax axis_index";
+    let missing: Vec<_> =
+        scalar.chain(others.split_whitespace()).filter(|name| !seen.contains(name)).collect();
+    assert!(missing.is_empty(), "no case uses {missing:?}");
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! The batching rules of the collectives that are not reductions.
+
+use anyhow::Result;
+use traxis_primitives::ops::{BinaryOp, Collective};
+use traxis_primitives::{Atom, DType, NamedAxis, Shape};
+
+use super::{Batched, Batcher};
+
+/// The names of a collective on either side of the map's own.
+struct Around<'a> {
+    before: &'a [NamedAxis],
+    after: &'a [NamedAxis],
+}
+
+impl Around<'_> {
+    fn others(&self) -> Vec<NamedAxis> {
+        [self.before, self.after].concat()
+    }
+}
+
+fn lanes(axes: &[NamedAxis]) -> usize {
+    axes.iter().map(|axis| axis.size).product()
+}
+
+impl Batcher<'_> {
+    pub(super) fn collective(&mut self, op: &Collective, operands: &[Batched]) -> Result<Batched> {
+        let Some(place) = op.axes().iter().position(|axis| axis == self.axis) else {
+            // The lanes of this map ride along as the operand's last axis.
+            let last = self.lane_type(operands[0]).rank();
+            let x = self.place(operands[0], last)?;
+            let result = self.builder.single(op.clone(), &[x])?;
+            return Ok(Batched::along(self.builder.type_of(result).rank() - 1, result));
+        };
+        let around = Around { before: &op.axes()[..place], after: &op.axes()[place + 1..] };
+        match op {
+            Collective::AxisIndex(_) => Ok(Batched::along(0, self.axis_index(&around)?)),
+            Collective::AllGather(_) => Ok(Batched::shared(self.all_gather(&around, operands[0])?)),
+        }
+    }
+
+    /// `(before * size + lane) * lanes(after) + after`
+    fn axis_index(&mut self, around: &Around<'_>) -> Result<Atom> {
+        let (builder, size) = (&mut *self.builder, self.axis.size);
+        let mut index = builder.iota(DType::I32, &[size], 0)?;
+        if !around.before.is_empty() {
+            let major = builder.single(Collective::AxisIndex(around.before.to_vec()), &[])?;
+            let major = builder.with_constant(BinaryOp::Mul, major, size)?;
+            index = builder.binary(BinaryOp::Add, major, index)?;
+        }
+        if !around.after.is_empty() {
+            let minor = builder.single(Collective::AxisIndex(around.after.to_vec()), &[])?;
+            index = builder.with_constant(BinaryOp::Mul, index, lanes(around.after))?;
+            index = builder.binary(BinaryOp::Add, index, minor)?;
+        }
+        Ok(index)
+    }
+
+    /// Gathers over the other names, then merges the batch axis in among them.
+    fn all_gather(&mut self, around: &Around<'_>, x: Batched) -> Result<Atom> {
+        let (size, shape) = (self.axis.size, self.lane_type(x).shape);
+        let with = |leading: &[usize]| leading.iter().chain(&shape).copied().collect::<Shape>();
+        let x = self.place(x, 0)?;
+        if around.others().is_empty() {
+            return Ok(x);
+        }
+        let (before, after) = (lanes(around.before), lanes(around.after));
+        let gathered = self.builder.single(Collective::AllGather(around.others()), &[x])?;
+        let split = self.builder.reshape(gathered, &with(&[before, after, size]))?;
+        let ordered = self.builder.move_axis(split, 2, 1)?;
+        self.builder.reshape(ordered, &with(&[before * size * after]))
+    }
+}

@@ -1,0 +1,161 @@
+//! Batching: turns a graph for one lane into a graph for all lanes of a map.
+//!
+//! Each value of the new graph either has one extra axis, its *batch axis*, or is the same in
+//! every lane. A rule takes such operands and builds such results, and never loops over lanes.
+//! Rules run when an operand has a batch axis or the primitive names the map's axis.
+
+mod collective;
+mod reduce;
+mod shape;
+
+use std::fmt;
+
+use anyhow::Result;
+use traxis_primitives::ops::Pmap;
+use traxis_primitives::{Atom, Builder, Graph, NamedAxis, Primitive, Source, Type};
+
+/// A map over one axis of a graph's inputs and outputs.
+pub struct Map<'a> {
+    /// The map's axis. Collectives that name it are resolved; any other names stay.
+    pub axis: &'a NamedAxis,
+    /// For each input, where its batch axis lies, or `None` if all lanes share it.
+    pub in_axes: &'a [Option<usize>],
+    /// For each output, where its batch axis goes, or `None` if all lanes must agree on it.
+    pub out_axes: &'a [Option<usize>],
+    /// Where the user called the map.
+    pub source: Source,
+}
+
+/// The error of an output that differs between lanes but was given no batch axis.
+#[derive(Debug)]
+pub struct VaryingResult {
+    /// The position of that output.
+    pub output: usize,
+}
+
+impl fmt::Display for VaryingResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "result {} differs between lanes", self.output)
+    }
+}
+
+impl std::error::Error for VaryingResult {}
+
+/// The graph that runs `body` in every lane of `map`.
+pub fn vmap(body: &Graph, map: &Map<'_>) -> Result<Graph> {
+    let mut builder = Builder::new(map.source);
+    let mut batcher = Batcher { builder: &mut builder, axis: map.axis };
+    let inputs = batcher.inputs(body, map.in_axes);
+    let results = batcher.inline(body, &inputs)?;
+    let place = |(output, (result, axis)): (usize, (Batched, &Option<usize>))| match *axis {
+        Some(axis) => batcher.place(result, axis),
+        None if result.axis.is_none() => Ok(result.value),
+        None => Err(VaryingResult { output }.into()),
+    };
+    let outputs = results.into_iter().zip(map.out_axes).enumerate().map(place);
+    let outputs = outputs.collect::<Result<Vec<_>>>()?;
+    Ok(builder.finish(outputs).with_captures(body.captures()))
+}
+
+/// A value of all lanes at once.
+#[derive(Clone, Copy)]
+struct Batched {
+    value: Atom,
+    /// The batch axis, or `None` if every lane has the same value.
+    axis: Option<usize>,
+}
+
+impl Batched {
+    fn shared(value: impl Into<Atom>) -> Self {
+        Self { value: value.into(), axis: None }
+    }
+
+    fn along(axis: usize, value: Atom) -> Self {
+        Self { value, axis: Some(axis) }
+    }
+}
+
+/// Where a lane's axis `position` lies once a batch axis stands at `batch_axis`.
+fn shifted(position: usize, batch_axis: usize) -> usize {
+    position + usize::from(position >= batch_axis)
+}
+
+/// What every rule works with: the graph being built and the map's axis.
+struct Batcher<'a> {
+    builder: &'a mut Builder,
+    axis: &'a NamedAxis,
+}
+
+impl Batcher<'_> {
+    /// Adds an input for each of `body`, with a batch axis where `axes` says.
+    fn inputs(&mut self, body: &Graph, axes: &[Option<usize>]) -> Vec<Batched> {
+        let input = |(ty, &axis): (Type, &Option<usize>)| {
+            let ty = axis.map_or(ty.clone(), |axis| ty.with_axis(axis, self.axis.size));
+            Batched { value: self.builder.input(ty), axis }
+        };
+        body.input_types().into_iter().zip(axes).map(input).collect()
+    }
+
+    /// Builds `graph` for all lanes.
+    fn inline(&mut self, graph: &Graph, inputs: &[Batched]) -> Result<Vec<Batched>> {
+        let axis = self.axis;
+        self.builder.translate(graph, inputs, Batched::shared, |builder, equation, operands| {
+            Batcher { builder, axis }.apply(&equation.primitive, operands)
+        })
+    }
+
+    /// The table of rules.
+    fn apply(&mut self, primitive: &Primitive, operands: &[Batched]) -> Result<Vec<Batched>> {
+        if operands.iter().all(|x| x.axis.is_none()) && !primitive.uses_axis(self.axis) {
+            let results = self.builder.apply(primitive.clone(), &values(operands))?;
+            return Ok(results.into_iter().map(Batched::shared).collect());
+        }
+        Ok(match primitive {
+            Primitive::Elementwise(op) => vec![self.elementwise(*op, operands)?],
+            Primitive::Movement(op) => vec![self.movement(op, operands[0])?],
+            Primitive::Iota { .. } => unreachable!("iota has no operand and names no axis"),
+            Primitive::Reduce(op) => vec![self.reduce(op, operands[0])?],
+            Primitive::Collective(op) => vec![self.collective(op, operands)?],
+            Primitive::Pmap(op) => self.pmap(op, operands)?,
+        })
+    }
+
+    /// The type that one lane sees.
+    fn lane_type(&self, x: Batched) -> Type {
+        let ty = self.builder.type_of(x.value);
+        x.axis.map_or(ty.clone(), |axis| ty.without_axis(axis))
+    }
+
+    /// The value of `x` with a batch axis at `position`.
+    fn place(&mut self, x: Batched, position: usize) -> Result<Atom> {
+        match x.axis {
+            Some(axis) => self.builder.move_axis(x.value, axis, position),
+            None => self.builder.insert_axis(x.value, position, self.axis.size),
+        }
+    }
+
+    /// Each device runs the batched body, on blocks that keep their batch axis whole.
+    fn pmap(&mut self, pmap: &Pmap, operands: &[Batched]) -> Result<Vec<Batched>> {
+        let mut builder = Builder::new(self.builder.source);
+        let mut inner = Batcher { builder: &mut builder, axis: self.axis };
+        let inputs = inner.inputs(&pmap.body, &operands.iter().map(|x| x.axis).collect::<Vec<_>>());
+        let results = inner.inline(&pmap.body, &inputs)?;
+        let shift = |cut: &[Option<usize>], values: &[Batched]| {
+            let shift = |(cut, x): (&Option<usize>, &Batched)| {
+                cut.map(|cut| x.axis.map_or(cut, |batch_axis| shifted(cut, batch_axis)))
+            };
+            cut.iter().zip(values).map(shift).collect()
+        };
+        let batched = Pmap {
+            in_axes: shift(&pmap.in_axes, operands),
+            out_axes: shift(&pmap.out_axes, &results),
+            ..pmap.with_body(builder.finish(values(&results)))
+        };
+        let outputs = self.builder.apply(batched, &values(operands))?;
+        Ok(outputs.into_iter().zip(results).map(|(value, x)| Batched { value, ..x }).collect())
+    }
+}
+
+fn values(batched: &[Batched]) -> Vec<Atom> {
+    batched.iter().map(|x| x.value).collect()
+}

@@ -1,0 +1,19 @@
+//! The transforms of traxis, each a pure function from graphs to graphs.
+//!
+//! - [`vmap`] gives a graph a batch axis, and turns that axis's collectives into positional ops.
+//! - [`pmap`] substitutes a (device, lane) pair for an axis, and batches the lanes.
+//! - [`localize`] rewrites collectives across devices as local work around an exchange.
+//! - [`simplify`] folds constants, merges common subexpressions and drops dead code.
+//!
+//! This crate knows nothing of tracing or of what a device is.
+
+mod batching;
+mod dead_code;
+mod localize;
+mod placement;
+mod simplify;
+
+pub use batching::{Map, VaryingResult, vmap};
+pub use localize::localize;
+pub use placement::pmap;
+pub use simplify::simplify;

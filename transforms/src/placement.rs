@@ -1,0 +1,69 @@
+//! `pmap` as `vmap` plus placement.
+//!
+//! An axis of N lanes on D devices is substituted by two axes: the device, and the lane within
+//! it. The second is batched, and the first stays free in the body of a [`Pmap`] equation.
+
+use anyhow::{Result, ensure};
+use traxis_primitives::ops::{DeviceId, Pmap, Reduce};
+use traxis_primitives::{Axis, AxisLevel, Builder, Equation, Graph, NamedAxis, Primitive, Source};
+
+use crate::{Map, vmap};
+
+/// The graph that runs `body` in every lane of `map`, in equal blocks on `devices`.
+pub fn pmap(body: &Graph, map: &Map<'_>, devices: &[DeviceId]) -> Result<Graph> {
+    let (size, count) = (map.axis.size, devices.len());
+    ensure!(
+        count > 0 && size % count == 0,
+        "{count} devices do not divide the {size} lanes of pmap; use a count that does, or pad"
+    );
+    let spans_several = |equation: &Equation| matches!(&equation.primitive, Primitive::Pmap(inner) if inner.devices.len() > 1);
+    ensure!(
+        count == 1 || body.find(&spans_several).is_none(),
+        "only one of nested pmaps may span several devices; give the other one device, or use vmap"
+    );
+    // Batching the whole axis first makes its errors the same for any number of devices.
+    let whole = vmap(body, map)?;
+    let device = NamedAxis { size: count, level: AxisLevel::Device, ..map.axis.clone() };
+    let block = if count == 1 {
+        whole.clone()
+    } else {
+        let lane = NamedAxis { size: size / count, ..map.axis.clone() };
+        let split = substitute(body, map.axis, &[device.clone(), lane.clone()], map.source)?;
+        vmap(&split, &Map { axis: &lane, ..*map })?
+    };
+    let placed = Pmap {
+        axis: device,
+        devices: devices.to_vec(),
+        in_axes: map.in_axes.to_vec(),
+        out_axes: map.out_axes.to_vec(),
+        body: block.with_captures(0),
+    };
+    let mut builder = Builder::new(map.source);
+    let inputs = builder.inputs(whole.input_types());
+    let outputs = builder.apply(placed, &inputs)?;
+    Ok(builder.finish(outputs).with_captures(body.captures()))
+}
+
+/// `graph` with `old` replaced by the axes `new`, in place in every list that names it.
+fn substitute(graph: &Graph, old: &NamedAxis, new: &[NamedAxis], source: Source) -> Result<Graph> {
+    let expand = |axis: &NamedAxis| if axis == old { new.to_vec() } else { vec![axis.clone()] };
+    let expand_axis = |axis: &Axis| match axis {
+        Axis::Named(named) => expand(named).into_iter().map(Axis::Named).collect(),
+        Axis::Position(_) => vec![axis.clone()],
+    };
+    let mut builder = Builder::new(source);
+    let inputs = builder.inputs(graph.input_types());
+    let outputs = builder.rewrite(graph, &inputs, |builder, equation, operands| {
+        let primitive = match &equation.primitive {
+            Primitive::Reduce(Reduce { op, axes }) => {
+                Reduce { op: *op, axes: axes.iter().flat_map(expand_axis).collect() }.into()
+            }
+            Primitive::Collective(op) => {
+                op.with_axes(op.axes().iter().flat_map(expand).collect()).into()
+            }
+            other => other.map_graphs(|nested| substitute(nested, old, new, source))?,
+        };
+        builder.apply(primitive, operands)
+    })?;
+    Ok(builder.finish(outputs))
+}
