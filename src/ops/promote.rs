@@ -62,6 +62,8 @@ pub(super) fn inexact(dtype: DType) -> DType {
 
 /// `operands` in one type: the common one, after `adjust`. Weak scalars alone keep their 64 bits.
 pub(super) fn promote(operands: &[Array], adjust: fn(DType) -> DType) -> Result<Arrays> {
+    // Checked first, so that an error shows the types as the user wrote them.
+    common_shape(operands)?;
     let (dtype, weak) = common_dtype(operands)?;
     let dtype = match adjust(dtype) {
         DType::F32 if operands.iter().all(Array::is_wide) => DType::F64,

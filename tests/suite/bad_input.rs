@@ -147,8 +147,8 @@ fn failures_with_no_value_to_carry_them() -> Result<()> {
     let measure = jit(|x: Array| Static(x.sum(9).ndim()));
     assert_error(measure.try_call(matrix()), &["axis 9"]);
     assert_error(measure.trace(matrix()), &["axis 9"]);
-    assert!(panic_of(&|| drop(measure.call(matrix()))).contains("axis 9"));
-    assert!(panic_of(&|| drop(matrix().sum(8).shape())).contains("axis 8"));
+    assert!(panic_of(&|| _ = measure.call(matrix())).contains("axis 9"));
+    assert!(panic_of(&|| _ = matrix().sum(8).shape()).contains("axis 8"));
 
     // The user's own panic passes through, and leaves no trace open.
     let panics = vmap(|x: Array| -> Array { panic!("mine {}", x.ndim()) });

@@ -23,12 +23,71 @@ fn input(shape: &[usize], dtype: DType) -> Array {
 fn graphs_print_at_every_stage() -> Result<()> {
     let (x, scale) = (input(&[4, 2], DType::F32), Array::from([1.0f32, 2.0]));
     let f = |x: Array| pargmax(x * &scale + 1, "i");
-    expect![[r#""#]].assert_eq(&vmap(f).trace_body(&x)?.to_string());
-    expect![[r#""#]].assert_eq(&vmap(f).trace(&x)?.to_string());
+    expect![[r#"
+        { lambda a:f32[2]; b:f32[2]. let
+            c:f32[2] = mul b a
+            d:f32[2] = add c 1.0:f32[]
+            e:i32[2] = pargmax[axes=('i',) index_dtype=i32] d
+          in (e,) }"#]]
+    .assert_eq(&vmap(f).trace_body(&x)?.to_string());
+    expect![[r#"
+        { lambda a:f32[2]; b:f32[4,2]. let
+            c:f32[4,2] = broadcast[axes=(1,) shape=(4, 2)] a
+            d:f32[4,2] = mul b c
+            e:f32[4,2] = add d 1.0:f32[]
+            f:i32[2] = argmax[axes=(0,) index_dtype=i32] e
+            g:i32[4,2] = broadcast[axes=(1,) shape=(4, 2)] f
+          in (g,) }"#]]
+    .assert_eq(&vmap(f).trace(&x)?.to_string());
 
     let spread = pmap(|x| pargmax(x, "i")).out_axes(None).devices(Device::cpu().logical(2)?);
-    expect![[r#""#]].assert_eq(&spread.trace(&x)?.to_string());
-    expect![[r#""#]].assert_eq(&spread.plan(&x)?.to_string());
+    expect![[r#"
+        { lambda ; a:f32[4,2]. let
+            b:i32[2] = pmap[axis='i'@device devices=(cpu:0, cpu:0.1) in_axes=(0,) out_axes=(None,)
+              { lambda ; c:f32[2,2]. let
+                  d:i32[2] = pargmax[axes=('i'@device, 0) index_dtype=i32] c
+                in (d,) }
+            ] a
+          in (b,) }"#]]
+    .assert_eq(&spread.trace(&x)?.to_string());
+    expect![[r#"
+        inputs v0:f32[4,2]
+        v1:i32[2] = pmap on (cpu:0, cpu:0.1) v0
+          inputs v0:f32[2,2]
+          v3:i32[] = device index
+          v1:f32[2] v7:i32[2] = kernel over (i0<2)
+            %0:f32 = v0[2*i1 + i0]
+            %1 = reduce max over (i1<2) %0
+            %2:f32 = %1.0
+            %3:i32 = i1
+            %4 = reduce argmax over (i1<2) %0 %3
+            %5:i32 = %4.1
+            %6:i32 = 2
+            %7:i32 = div %5 %6
+            %8:i32 = v3
+            %9:i32 = add %7 %8
+            %10:i32 = mul %9 %6
+            %11:i32 = add %5 %10
+            v1[i0] = %2
+            v7[i0] = %11
+          v8:f32[2,2] = exchange v1
+          v9:i32[2,2] = exchange v7
+          v16:i32[2] = kernel over (i0<2)
+            %0:f32 = v8[2*i1 + i0]
+            %1 = reduce max over (i1<2) %0
+            %2:f32 = %1.0
+            %3:bool = eq %0 %2
+            %4:bool = ne %0 %0
+            %5:bool = or %3 %4
+            %6:i32 = v9[2*i1 + i0]
+            %7:i32 = 2147483647
+            %8:i32 = select %5 %6 %7
+            %9 = reduce min over (i1<2) %8
+            %10:i32 = %9.0
+            v16[i0] = %10
+          outputs (v16,)
+        outputs (v1,)"#]]
+    .assert_eq(&spread.plan(&x)?.to_string());
     Ok(())
 }
 
@@ -40,7 +99,15 @@ fn simplification_folds_merges_and_prunes() -> Result<()> {
     });
     let graph = simplify(&f.trace(input(&[2, 3], DType::F32))?)?;
     graph.verify()?;
-    expect![[r#""#]].assert_eq(&graph.to_string());
+    expect![[r#"
+        { lambda ; a:f32[2,3]. let
+            b:f32[2,3] = add a 6.0:f32[]
+            c:f32[2,3] = mul b b
+            d:f32[2,3] = add c 0.0:f32[]
+            e:f32[2,3] = mul a 0.0:f32[]
+            f:f32[2,3] = add d e
+          in (f,) }"#]]
+    .assert_eq(&graph.to_string());
     Ok(())
 }
 

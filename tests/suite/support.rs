@@ -89,11 +89,7 @@ pub fn check_same(actual: &Array, expected: &Array) -> Result<()> {
     );
     let differs = xs.iter().zip(&ys).position(|(x, y)| x != y && !(x.is_nan() && y.is_nan()));
     differs.map_or(Ok(()), |at| {
-        Err(anyhow::anyhow!(
-            "element {at} is {}, not {}\ngot {actual:?}\nnot {expected:?}",
-            xs[at],
-            ys[at]
-        ))
+        Err(anyhow::anyhow!("element {at} of {:?} is {:?}, not {}", actual.shape(), xs[at], ys[at]))
     })
 }
 

@@ -136,7 +136,9 @@ fn device_limits() -> Result<()> {
 }
 
 fn accuracy() -> Result<()> {
-    let ones = ones([20_000_000, 2], DType::F32);
+    // Past the size of one binding on some GPUs, where a broadcast stands in.
+    let rows = if Device::default().is_gpu() { 1 } else { 20_000_000 };
+    let ones = ones([rows, 2], DType::F32).broadcast_to([20_000_000, 2]);
     assert_elements(ones.sum(0), [2e7f32; 2]);
     traxis::testing::check_close(ones.mean(0), Array::from([1.0f32; 2]))?;
     assert_elements(Array::from(vec![bf16::ONE; 70_000]).mean(0), [bf16::ONE]);

@@ -130,7 +130,7 @@ impl Builder {
         let lanes: Vec<Value> = lanes.into_iter().map(|x| x.value).collect();
         match lanes[..] {
             [value, ..] if lanes.iter().all(|&other| other == value) => {
-                self.splat(Val { code: self, value }, lanes.len())
+                self.splat(Val { code: self, value }, lanes.len() * value.lanes)
             }
             _ => self.pure(Op::Pack(lanes.clone()), lanes[0].dtype, lanes.len(), &lanes),
         }
@@ -161,6 +161,26 @@ impl Builder {
         let dtype = op.output_dtype(operands[operands.len() - 1].dtype());
         let values: SmallVec<_> = operands.iter().map(|&x| self.splat(x, lanes).value).collect();
         self.pure(Op::Apply(op, values.clone()), dtype, lanes, &values)
+    }
+
+    /// `x * y + z`; see [`Op::MulAdd`].
+    pub fn mul_add<'a>(&'a self, operands: [Val<'a>; 3]) -> Val<'a> {
+        let [x, y, z] = operands;
+        if self.is_known(x) && self.is_known(y) {
+            return x * y + z;
+        }
+        let lanes = x.lanes().max(y.lanes()).max(z.lanes());
+        let values = operands.map(|x| self.splat(x, lanes).value);
+        self.pure(Op::MulAdd(values), x.dtype(), lanes, &values)
+    }
+
+    /// Whether any lane of `x` holds.
+    pub fn any<'a>(&'a self, x: Val<'a>) -> Val<'a> {
+        match self.definition(x) {
+            _ if x.lanes() == 1 => x,
+            Some(Op::Constant(_) | Op::Splat(_)) => self.lane(x, 0),
+            _ => self.pure(Op::Any(x.value), DType::Bool, 1, &[x.value]),
+        }
     }
 
     /// Whether every lane of `x` is a constant.

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use traxis_primitives::ops::Elementwise;
 use traxis_primitives::{DType, Scalar};
 
-pub(crate) use arithmetic::{register_dtype, storage_dtype};
+pub(crate) use arithmetic::{cost, register_dtype, storage_dtype, turns};
 pub(crate) use builder::{Builder, Machine};
 pub(crate) use combine::State;
 pub(crate) use loops::{Lanes, Team};
@@ -78,6 +78,10 @@ pub(crate) enum Op {
     /// outside the integer it is converted to, and the `min` or `max` of floats that are NaN or
     /// equal (on an IEEE machine it is then the second operand).
     Apply(Elementwise, SmallVec<[Value; 3]>),
+    /// `x * y + z`, rounded once or twice as the machine prefers.
+    MulAdd([Value; 3]),
+    /// Whether any lane of a bool vector holds.
+    Any(Value),
     /// Consecutive elements.
     Load(Address),
     /// GPU: the value in the invocation of the subgroup whose index differs by these bits.

@@ -2,9 +2,8 @@
 //! and how the work divides into tasks. No choice depends on the number of threads, so neither do
 //! the bits of any result.
 
-use crate::code::Lanes;
+use crate::code::{Lanes, cost};
 use crate::kernel::{Axis, AxisSet, Index, Kernel, Node, Pass, volume};
-use crate::schedule::cost;
 
 /// The work of one task, in operations on single elements. Less is not worth waking a thread for.
 const GRAIN: usize = 1 << 16;

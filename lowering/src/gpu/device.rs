@@ -1,6 +1,6 @@
 //! One wgpu device: its memory and its pipelines.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use traxis_primitives::{Scalar, Type};
 use wgpu::BufferUsages as Usage;
 
@@ -95,13 +95,15 @@ impl Gpu {
         };
         let entries: Vec<_> = (0..=entry.buffers.len()).map(binding).collect();
         let workgroups = Geometry::new(&entry.kernel).workgroups();
-        self.queue.create(|device| {
+        let mut diagnostics = Vec::new();
+        let pipeline = self.queue.create(|device| {
             let module = wgpu::ShaderModuleDescriptor { label: None, source };
             // SAFETY: the generator keeps every access in bounds, gives every loop a bound that it
             // reaches, and guards every integer division.
             let module = unsafe {
                 device.create_shader_module_trusted(module, wgpu::ShaderRuntimeChecks::unchecked())
             };
+            diagnostics = pollster::block_on(module.get_compilation_info()).messages;
             let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
                 label: None,
                 entries: &entries,
@@ -123,6 +125,11 @@ impl Gpu {
                 cache: None,
             });
             Pipeline { pipeline, layout, workgroups, gpu: self }
+        });
+        pipeline.map_err(|error| {
+            diagnostics
+                .first()
+                .map_or(error, |first| anyhow!("a generated shader is invalid: {}", first.message))
         })
     }
 }

@@ -4,8 +4,8 @@
 //! memory runs along those loops, a team's members are neighbours. If it runs across the points,
 //! as in a reduction over a leading axis, neighbours work on neighbouring points instead.
 
-use crate::code::Lanes;
-use crate::kernel::{Axis, AxisSet, Kernel, Pass, volume};
+use crate::code::{self, Lanes};
+use crate::kernel::{Axis, AxisSet, Kernel, Node, Pass, volume};
 
 /// The invocations in a workgroup: a multiple of every subgroup size, and allowed everywhere.
 pub(super) const WORKGROUP: usize = 256;
@@ -107,7 +107,7 @@ impl Geometry {
     }
 }
 
-/// An upper bound on the turns that nested passes make for each turn of an outer loop.
+/// An upper bound on the turns that inner loops make for each turn of an outer loop.
 fn nested_turns(nested: &[Pass], kernel: &Kernel) -> usize {
     let turns = |pass: &Pass| {
         let encloses = |other: &&Pass| !(pass.free & AxisSet::of(&other.axes)).is_empty();
@@ -118,7 +118,13 @@ fn nested_turns(nested: &[Pass], kernel: &Kernel) -> usize {
         around.dedup();
         volume(&pass.axes) * volume(&around)
     };
-    nested.iter().map(turns).sum()
+    let within_op = |(id, node): (_, &Node)| match node {
+        Node::Apply(op, _) => LANES * code::turns(*op, kernel.nodes.dtype(id)),
+        _ => 0,
+    };
+    let (loops, ops): (usize, usize) =
+        (nested.iter().map(turns).sum(), kernel.nodes.iter().map(within_op).sum());
+    (1 + loops) * (1 + ops) - 1
 }
 
 /// Into how many chunks to cut the streamed pass: to fill the GPU, or to keep loops short.

@@ -3,7 +3,7 @@
 //! Binding 0 is a uniform array of words: zero, each buffer's offset, then two for each scalar.
 //! The buffers follow. One that is accessed by vector is declared as an array of vectors.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use traxis_primitives::ops::{BinaryOp, CompareOp, Elementwise, UnaryOp};
 use traxis_primitives::{DType, Kind, Scalar};
 
@@ -24,6 +24,7 @@ pub(super) fn print(code: &Code, entry: &Entry, profile: &Profile) -> String {
         text: String::new(),
         depth: 0,
         names: (0..code.values).map(|id| format!("v{id}")).collect(),
+        constants: FxHashMap::default(),
         survey: Survey::default(),
         buffers: entry.buffers.len(),
     };
@@ -78,6 +79,7 @@ struct Printer {
     depth: usize,
     /// How each value is written: by name, or in place if it is a constant.
     names: Vec<String>,
+    constants: FxHashMap<u32, Scalar>,
     survey: Survey,
     buffers: usize,
 }
@@ -151,8 +153,9 @@ impl Printer {
 
     fn statement(&mut self, statement: &Statement) {
         match statement {
-            Statement::Let(value, op @ Op::Constant(_)) => {
-                self.names[value.id as usize] = self.expression(*value, op)
+            Statement::Let(value, op @ Op::Constant(scalar)) => {
+                self.names[value.id as usize] = self.expression(*value, op);
+                self.constants.insert(value.id, *scalar);
             }
             Statement::Let(value, op) => {
                 self.line(format!("let {} = {};", self.name(*value), self.expression(*value, op)))
@@ -237,6 +240,10 @@ impl Printer {
             ),
             Op::Lane(x, lane) => format!("{}[{lane}]", self.name(*x)),
             Op::Apply(op, operands) => self.application(*op, operands, result),
+            Op::MulAdd([x, y, z]) => {
+                format!("fma({}, {}, {})", self.name(*x), self.name(*y), self.name(*z))
+            }
+            Op::Any(x) => format!("any({})", self.name(*x)),
             Op::Load(address) => self.place(*address, result.lanes),
             Op::Shuffle(x, mask) => format!("subgroupShuffleXor({}, {mask}u)", self.name(*x)),
         }
@@ -245,7 +252,11 @@ impl Printer {
     fn application(&self, op: Elementwise, operands: &[Value], result: Value) -> String {
         let (from, ty) = (operands[0].dtype, type_name(result.dtype, result.lanes));
         let (x, y) = (self.name(operands[0]), self.name(operands[operands.len() - 1]));
-        let count = || format!("{}({y})", type_name(DType::U32, result.lanes));
+        // naga cannot narrow a 64-bit literal, so a constant count is written as u32.
+        let count = || {
+            let constant = self.constants.get(&operands[1].id).map(|count| format!("{count}u"));
+            format!("{}({})", type_name(DType::U32, result.lanes), constant.as_deref().unwrap_or(y))
+        };
         match op {
             Elementwise::Unary(op) => match op {
                 UnaryOp::Neg => format!("-{x}"),

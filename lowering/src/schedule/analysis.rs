@@ -1,9 +1,10 @@
 //! What the scheduler, which walks a graph backwards, needs to know from a forward walk.
 
 use rustc_hash::FxHashMap;
-use traxis_primitives::ops::{BinaryOp, Collective, Elementwise, Movement, Reduce, UnaryOp};
+use traxis_primitives::ops::{Collective, Movement, Reduce};
 use traxis_primitives::{Equation, Graph, Positions, Primitive, Shape, Var, VarMap};
 
+use crate::code::cost;
 use crate::kernel::SHORT;
 use crate::layout::{Layout, Passing};
 
@@ -69,7 +70,14 @@ impl<'a> Analysis<'a> {
         for equation in graph.equations() {
             let operands = equation.inputs.iter().filter_map(|atom| atom.var());
             let level = operands.map(|var| facts[var].level).max().unwrap_or(0);
-            order.push((level, equation));
+            // Within a level nothing waits for a reduction or a step, so those can go last.
+            let rank = match equation.primitive {
+                Primitive::Elementwise(_) | Primitive::Movement(_) | Primitive::Iota { .. } => 0,
+                Primitive::Collective(Collective::AxisIndex(_)) => 0,
+                Primitive::Reduce(_) => 1,
+                Primitive::Collective(_) | Primitive::Pmap(_) => 2,
+            };
+            order.push(((level, rank), equation));
             for &var in &equation.outputs {
                 facts[var] = describe(graph, equation, var, &facts, level);
                 if facts[var].sources == 0 && equation.inputs.len() != 1 {
@@ -159,15 +167,4 @@ fn view(
     let keeps_order = matches!(movement, Movement::Reshape { .. } | Movement::Broadcast { .. });
     let layout = known[x].passing.as_ref().filter(|_| keeps_order)?;
     Some(layout.moved(&graph[x].shape, movement, &graph[result].shape)?.0)
-}
-
-/// The rough cost of `op`, in additions.
-pub(crate) fn cost(op: Elementwise) -> usize {
-    match op {
-        Elementwise::Unary(UnaryOp::Sqrt | UnaryOp::Rsqrt) | Elementwise::Binary(BinaryOp::Div) => {
-            6
-        }
-        Elementwise::Binary(BinaryOp::Rem) => 30,
-        _ => 1,
-    }
 }

@@ -302,7 +302,10 @@ impl<'a> Fuser<'a> {
             node: NodeId(0),
             depth: 0,
         };
-        let deadline = self.deadline(var);
+        // A kernel too late for one of its siblings would part them.
+        let is_reduction = matches!(equation.primitive, Primitive::Reduce(_));
+        let siblings = self.analysis.siblings(var).filter(|_| is_reduction);
+        let deadline = siblings.chain([var]).map(|x| self.deadline(x)).max().unwrap_or(0);
         let joins = |&kernel: &usize| {
             let is_user = self.needs[var].uses.iter().any(|at| at.kernel == kernel);
             let is_related = self.peek(kernel).sources & facts.sources != 0;

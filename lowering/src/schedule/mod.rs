@@ -13,8 +13,6 @@ use traxis_primitives::ops::{Collective, Pmap};
 use traxis_primitives::{Atom, Builder, Equation, Graph, Primitive, Source, Type, Var, VarMap};
 use traxis_transforms::{localize, simplify};
 
-pub(crate) use analysis::cost;
-
 use crate::kernel::{Kernel, Slot};
 use crate::launch::{Binding, Entry};
 use crate::layout::{Layout, Passing};

@@ -27,12 +27,38 @@ pub(crate) fn apply<'a>(op: Elementwise, x: &[Val<'a>], dtype: DType) -> Val<'a>
     }
 }
 
+/// The rough cost of `op`, in additions.
+pub(crate) fn cost(op: Elementwise) -> usize {
+    match op {
+        Elementwise::Unary(UnaryOp::Sqrt | UnaryOp::Rsqrt) | Elementwise::Binary(BinaryOp::Div) => {
+            6
+        }
+        Elementwise::Binary(BinaryOp::Rem) => 30,
+        _ => 1,
+    }
+}
+
+/// The most turns that the loops inside `op` make for one element of type `dtype`.
+pub(crate) fn turns(op: Elementwise, dtype: DType) -> usize {
+    match (op, register_dtype(dtype)) {
+        (Elementwise::Binary(BinaryOp::Rem), DType::F32) => 32,
+        (Elementwise::Binary(BinaryOp::Rem), DType::F64) => 256,
+        _ => 0,
+    }
+}
+
 fn unary(op: UnaryOp, x: Val<'_>) -> Val<'_> {
     let dtype = x.dtype();
     match op {
         UnaryOp::Neg if !dtype.is_float() => x.like(0) - x,
         UnaryOp::Neg if !x.code.machine.ieee => x.flip_sign(x.like(-0.0)),
         UnaryOp::Abs if !dtype.is_float() && !dtype.is_signed() => x,
+        UnaryOp::Round if !x.code.machine.ieee && dtype == DType::F64 => {
+            // Mesa's own rounding of f64 sends some ties the wrong way.
+            let below = x.unary(UnaryOp::Floor);
+            let (rest, is_odd) = (x - below, ((below * 0.5).unary(UnaryOp::Floor) * 2.0).lt(below));
+            below.unless(rest.gt(0.5) | (rest.eq(0.5) & is_odd), below + 1.0).copy_sign(x)
+        }
         UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round if !x.code.machine.ieee => {
             x.unary(op).copy_sign(x)
         }

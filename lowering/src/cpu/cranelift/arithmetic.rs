@@ -31,6 +31,18 @@ impl Translator<'_> {
         })
     }
 
+    pub(super) fn mul_add(&mut self, operands: [Value; 3]) -> Registers {
+        let [x, y, z] = operands.map(|x| self.registers(x));
+        let register = |index: usize| {
+            if self.has_fma {
+                return self.builder.ins().fma(x[index], y[index], z[index]);
+            }
+            let product = self.builder.ins().fmul(x[index], y[index]);
+            self.builder.ins().fadd(product, z[index])
+        };
+        (0..x.len()).map(register).collect()
+    }
+
     /// `op` on whole registers, unless it must go lane by lane.
     fn vectors(&mut self, op: Elementwise, operands: &[Value], dtype: DType) -> Option<Registers> {
         let mut x: SmallVec<[Registers; 3]> = operands.iter().map(|&x| self.registers(x)).collect();

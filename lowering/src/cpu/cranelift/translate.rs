@@ -20,6 +20,7 @@ pub(super) struct Translator<'a> {
     pub builder: FunctionBuilder<'a>,
     /// Whether x86's own blend instruction is available.
     pub has_blend: bool,
+    pub has_fma: bool,
     /// The start of each buffer, then of each local.
     pub buffers: Vec<ir::Value>,
     pub locals: Vec<ir::Value>,
@@ -72,6 +73,7 @@ pub(super) fn translate<'a>(
     let mut translator = Translator {
         builder,
         has_blend: isa.has_blendv_lowering(types::I32X4),
+        has_fma: isa.has_native_fma(),
         buffers,
         locals,
         parameters,
@@ -161,6 +163,12 @@ impl<'a> Translator<'a> {
             Op::Pack(lanes) => self.pack_values(lanes),
             Op::Lane(x, lane) => smallvec![self.lane(*x, *lane)],
             Op::Apply(op, operands) => self.apply(*op, operands, result),
+            Op::MulAdd(operands) => self.mul_add(*operands),
+            Op::Any(x) => {
+                let all =
+                    self.registers(*x).into_iter().reduce(|x, y| self.builder.ins().bor(x, y));
+                smallvec![self.builder.ins().vany_true(all.expect("a register or more"))]
+            }
             Op::Load(address) => self.load(*address, result),
             Op::Input(_) | Op::Shuffle(..) => unreachable!("only GPU code has {op:?}"),
         }

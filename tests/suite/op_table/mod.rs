@@ -28,7 +28,7 @@ const INTEGERS: Types = DType::is_integer;
 const BITS: Types = |dtype| !dtype.is_float();
 
 /// A function of two numbers, which may ignore the second.
-struct ScalarOp {
+pub struct ScalarOp {
     name: &'static str,
     types: Types,
     /// Whether a device may round it differently.
@@ -42,48 +42,8 @@ macro_rules! scalar_ops {
     };
 }
 
-const SCALAR_OPS: &[ScalarOp] = scalar_ops! {
-    NUMBERS false |x, _| -x;
-    ANY false |x, _| x.abs();
-    BITS false |x, _| !x;
-    FLOATS false |x, _| x.floor();
-    FLOATS false |x, _| x.ceil();
-    FLOATS false |x, _| x.round();
-    FLOATS true |x, _| x.sqrt();
-    FLOATS true |x, _| x.rsqrt();
-    ANY false |x, y| x + y;
-    NUMBERS false |x, y| x - y;
-    NUMBERS false |x, _| x - x.clone();
-    NUMBERS false |x, y| (x + y) - x;
-    ANY false |x, y| x * y;
-    NUMBERS false |x, _| x * 0;
-    NUMBERS false |x, _| x + 0;
-    FLOATS true |x, y| x / y;
-    NUMBERS false |x, y| x % y;
-    NUMBERS false |x, _| x % 3;
-    INTEGERS false |x, y| x.floor_div(y);
-    INTEGERS false |x, _| x.floor_div(0);
-    ANY false |x, y| minimum(x, y);
-    ANY false |x, y| maximum(x, y);
-    BITS false |x, y| x & y;
-    BITS false |x, y| x | y;
-    BITS false |x, y| x ^ y;
-    INTEGERS false |x, y| x << y;
-    INTEGERS false |x, y| x >> y;
-    INTEGERS false |x, _| (x << 3) ^ (x >> 100);
-    ANY false |x, y| x.eq(y);
-    ANY false |x, y| x.ne(y);
-    ANY false |x, y| x.lt(y);
-    ANY false |x, y| !x.le(y);
-    ANY false |x, y| x.gt(y);
-    ANY false |x, y| x.ge(y);
-    ANY false |x, y| select(x.is_nan() | y.gt(x), y, x);
-    NUMBERS false |x, _| select(x.is_nan(), 0, x).bitcast(x.dtype().unsigned());
-    INTEGERS false |x, _| x.bitcast(x.dtype().signed());
-};
-
 /// A function of arrays with these shapes, inside a map called "i".
-struct ArrayOp {
+pub struct ArrayOp {
     name: &'static str,
     types: Types,
     shapes: &'static [&'static [usize]],
@@ -96,33 +56,12 @@ macro_rules! array_ops {
     };
 }
 
-const ARRAY_OPS: &[ArrayOp] = array_ops! {
-    ANY [[2, 1], [5]] |x| &x[0] + &x[1];
-    ANY [[], [2, 3]] |x| &x[0] * &x[1];
-    ANY [[3], [], [3]] |x| select(x[0].ne(&x[1]), &x[1], &x[2]);
-    ANY [[1, 3]] |x| x[0].broadcast_to([2, 4, 3]);
-    ANY [[4, 6]] |x| x[0].reshape([3, 2, 4]);
-    ANY [[4, 6]] |x| x[0].t().reshape([8, 3]);
-    ANY [[2, 3, 4]] |x| x[0].transpose([2, 0, 1]);
-    ANY [[5, 9]] |x| x[0].slice(s![1..4, 1..;3]);
-    ANY [[5, 9]] |x| x[0].slice(s![-2, NewAxis, ..;-2]);
-    NUMBERS [[2, 5]] |x| &x[0] + iota([2, 5], 1, x[0].dtype());
-    ANY [[3, 4, 5]] |x| x[0].sum([0, 2]);
-    ANY [[3, 2]] |x| x[0].prod(0);
-    ANY [[3, 18]] |x| x[0].max(KeepDims(1));
-    ANY [[18, 5]] |x| x[0].min(0);
-    ANY [[3, 4, 5]] |x| x[0].argmax([2, 0]);
-    ANY [[19]] |x| x[0].argmin_as(.., DType::U8);
-    ANY [[2, 3]] |x| x[0].mean(-1);
-    ANY [[2, 3]] |x| psum(&x[0], "i");
-    ANY [[2, 3]] |x| pprod(&x[0], "i");
-    ANY [[2, 3]] |x| pmean(&x[0], (1, "i"));
-    ANY [[2, 3]] |x| pmax(&x[0], ("i", 0));
-    ANY [[4]] |x| pmin(&x[0], "i");
-    ANY [[2, 3]] |x| pargmax(&x[0], (1, "i", 0));
-    ANY [[2, 3]] |x| pargmin(&x[0], ("i", 1));
-    NUMBERS [[2]] |x| &x[0] + axis_index("i").astype(x[0].dtype());
-};
+mod core;
+mod scalar;
+
+fn array_ops() -> impl Iterator<Item = &'static ArrayOp> {
+    [core::OPS].into_iter().flatten()
+}
 
 /// Every pair of the type's edge values, in an array with whole vectors and a tail.
 fn pairs(dtype: DType) -> [Array; 2] {
@@ -133,7 +72,7 @@ fn pairs(dtype: DType) -> [Array; 2] {
 
 fn scalar_functions_match_the_reference() -> Result<()> {
     for dtype in dtypes() {
-        let ops: Vec<_> = SCALAR_OPS.iter().filter(|op| (op.types)(dtype)).collect();
+        let ops: Vec<_> = scalar::OPS.iter().filter(|op| (op.types)(dtype)).collect();
         let all = |x: &[Array]| {
             let results = ops.iter().map(|op| (op.function)(&x[0], &x[1]));
             results.chain(dtypes().map(|to| x[0].astype(to))).collect::<Vec<_>>()
@@ -186,7 +125,7 @@ fn mapped(op: &ArrayOp, x: &[Array]) -> Array {
 
 fn array_functions_match_the_reference() -> Result<()> {
     let mut rng = Rng::with_seed(1);
-    for op in ARRAY_OPS {
+    for op in array_ops() {
         for dtype in dtypes().filter(|&dtype| (op.types)(dtype)) {
             let inputs = examples(op, dtype, &mut rng);
             let expected = on_reference(|x| mapped(op, x), &inputs)?;
@@ -204,7 +143,7 @@ fn usual(types: Types) -> DType {
 
 fn batching_rules_match_the_simulator() -> Result<()> {
     let mut rng = Rng::with_seed(2);
-    for op in ARRAY_OPS {
+    for op in array_ops() {
         let check = VmapCheck::new(|x: Vec<Array>| (op.function)(&x)).axis_name("i");
         check.run(examples(op, usual(op.types), &mut rng)).context(op.name)?;
     }
@@ -216,11 +155,11 @@ fn every_primitive_has_a_case() -> Result<()> {
     let mut note = |graph: Graph| {
         seen.extend(graph.equations().iter().map(|equation| equation.primitive.name()))
     };
-    for op in SCALAR_OPS {
+    for op in scalar::OPS {
         let [x, y] = pairs(usual(op.types));
         note(jit(op.function).trace((x, y))?);
     }
-    for op in ARRAY_OPS {
+    for op in array_ops() {
         let inputs = examples(op, usual(op.types), &mut Rng::with_seed(3));
         note(vmap(|x: Vec<Array>| (op.function)(&x)).axis_name("i").trace_body(inputs)?);
     }

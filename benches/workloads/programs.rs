@@ -1,0 +1,90 @@
+//! The workloads, in the shape of their JAX forms.
+
+use traxis::prelude::*;
+
+pub struct Workload {
+    pub group: &'static str,
+    pub name: &'static str,
+    pub inputs: &'static str,
+    /// The check runs on inputs this much smaller, where the interpreter would take too long.
+    pub check_divisor: f64,
+    pub program: fn(&[Array]) -> Vec<Array>,
+}
+
+macro_rules! workloads {
+    ($($group:ident $name:ident $inputs:literal / $divisor:literal |$x:ident| $results:expr;)*) => {
+        &[$(Workload {
+            group: stringify!($group),
+            name: stringify!($name),
+            inputs: $inputs,
+            check_divisor: $divisor as f64,
+            program: |$x| $results.into(),
+        }),*]
+    };
+}
+
+pub const WORKLOADS: &[Workload] = workloads! {
+    named pargmax "f32[4096,4096]" / 1 |x| [winner(&x[0])];
+    named vmap_of_pargmin "f32[64,256,1024]" / 1 |x| [vmap(loser).call(&x[0])];
+    named pargmax_two_axes "f32[64,64,4096]" / 1 |x| [winner_of_grid(&x[0])];
+    named nearest_point "f32[8192,16] ~f32[512,16]" / 16 |x| [nearest(&x[0], &x[1])];
+    named batch_norm "f32[8192,1024]" / 4 |x| [vmap(batch_norm).axis_name("b").call(&x[0])];
+    reduce max_middle_axis "f32[100,100,1000]" / 1 |x| [x[0].max(1)];
+    reduce argmax_long_rows "f32[256,65536]" / 1 |x| [x[0].argmax(1)];
+    reduce argmax_short_rows "f32[2097152,8]" / 1 |x| [x[0].argmax(1)];
+    reduce minloc_max_sum "f32[256,256,256]" / 4 |x| [x[0].min(..), x[0].argmin(..), x[0].max(..), x[0].sum(..)];
+    fused layer_norm "f32[8192,1024] ~f32[1024] ~f32[1024]" / 8 |x| [vmap(layer_norm).in_axes((0, None, None)).call((&x[0], &x[1], &x[2]))];
+    fused adam "f32[4194304] f32[4194304] f32[4194304] f32[4194304]" / 8 |x| adam(&x[0], &x[1], &x[2], &x[3]);
+    fused stencil "f32[2048,2048]" / 4 |x| [stencil(&x[0])];
+    fused gravity "f32[2048,3]" / 4 |x| [gravity(&x[0])];
+    small tiny_pargmax "f32[4,2]" / 1 |x| [winner(&x[0])];
+};
+
+fn winner(x: &Array) -> Array {
+    vmap(|x| pargmax(x, "i")).axis_name("i").out_axes(None).call(x)
+}
+
+fn loser(x: &Array) -> Array {
+    vmap(|x| pargmin(x, "i")).axis_name("i").out_axes(None).call(x)
+}
+
+fn winner_of_grid(x: &Array) -> Array {
+    let inner = vmap(|x| pargmax(x, ["i", "j"])).axis_name("j").out_axes(None);
+    vmap(inner).axis_name("i").out_axes(None).call(x)
+}
+
+fn nearest(queries: &Array, points: &Array) -> Array {
+    let per_point = |q: Array, p: Array| pargmin((q - p).square().sum(..), "p");
+    let closest = vmap(per_point).axis_name("p").in_axes((None, 0)).out_axes(None);
+    vmap(|q: Array| closest.call((q, points))).call(queries)
+}
+
+fn batch_norm(x: &Array) -> Array {
+    let centred = x - pmean(x, "b");
+    &centred * (pmean(centred.square(), "b") + 1e-5).rsqrt()
+}
+
+fn layer_norm(x: &Array, gain: &Array, bias: &Array) -> Array {
+    let centred = x - x.mean(..);
+    &centred * (centred.square().mean(..) + 1e-5).rsqrt() * gain + bias
+}
+
+fn adam(p: &Array, g: &Array, m: &Array, v: &Array) -> [Array; 3] {
+    let (m, v) = (0.9 * m + 0.1 * g, 0.999 * v * v + 0.001 * g * g);
+    [p - 1e-3 * &m / (v.sqrt() + 1e-8), m, v]
+}
+
+#[allow(clippy::reversed_empty_ranges)] // In `s!`, a negative end counts from the last element.
+fn stencil(u: &Array) -> Array {
+    let vertical = u.slice(s![..-2, 1..-1]) + u.slice(s![2.., 1..-1]);
+    0.25 * (vertical + u.slice(s![1..-1, ..-2]) + u.slice(s![1..-1, 2..]))
+        - u.slice(s![1..-1, 1..-1])
+}
+
+fn gravity(x: &Array) -> Array {
+    let pull = |a: &Array, b: &Array| {
+        let inverse = ((b - a).square().sum(..) + 1e-2).rsqrt();
+        (b - a) * (inverse.square() * inverse)
+    };
+    vmap(|a: Array| vmap(|b: Array| pull(&a, &b)).call(x).sum(0)).call(x)
+}
