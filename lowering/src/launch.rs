@@ -4,6 +4,7 @@ use indexmap::IndexSet;
 use traxis_primitives::DType;
 
 use crate::kernel::{Kernel, Node, Rewriter, Slot};
+use crate::routines::Routine;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Binding {
@@ -12,10 +13,16 @@ pub(crate) struct Binding {
     pub shifted: bool,
 }
 
-/// What a back end compiles. The kernel's slots number its buffers, and apart from them its scalars.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Body {
+    Kernel(Kernel),
+    Routine(Routine),
+}
+
+/// What a back end compiles. A kernel's slots number its buffers, and apart from them its scalars.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Entry {
-    pub kernel: Kernel,
+    pub body: Body,
     /// Those it reads, then those it writes.
     pub buffers: Vec<Binding>,
     pub inputs: usize,
@@ -48,7 +55,7 @@ impl Entry {
         rewriter.slots.extend(buffers().zip((0..).map(Slot)));
         rewriter.slots.extend(arguments.scalars.iter().copied().zip((0..).map(Slot)));
         let entry = Entry {
-            kernel: rewriter.rebuild(kernel),
+            body: Body::Kernel(rewriter.rebuild(kernel)),
             buffers: buffers().map(&binding).collect(),
             inputs: arguments.inputs.len(),
             scalars: arguments.scalars.iter().map(|&slot| binding(slot).dtype).collect(),

@@ -17,6 +17,7 @@ mod kernel;
 mod launch;
 mod layout;
 mod plan;
+mod routines;
 mod runtime;
 mod schedule;
 mod target;

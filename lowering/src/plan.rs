@@ -6,9 +6,9 @@ use indexmap::IndexSet;
 use traxis_primitives::ops::{Elementwise, Movement, Pmap};
 use traxis_primitives::{Primitive, Scalar, Tuple, Type};
 
-use crate::gpu;
-use crate::kernel::{Kernel, Slot};
-use crate::launch::{Arguments, Entry};
+use crate::gpu::Shader;
+use crate::kernel::Slot;
+use crate::launch::{Arguments, Body, Entry};
 use crate::layout::Passing;
 use crate::target::Target;
 
@@ -16,6 +16,12 @@ use crate::target::Target;
 pub(crate) enum Operand {
     Slot(Slot),
     Literal(Scalar),
+}
+
+impl Operand {
+    pub fn slot(self) -> Option<Slot> {
+        if let Operand::Slot(slot) = self { Some(slot) } else { None }
+    }
 }
 
 pub(crate) enum Action {
@@ -27,7 +33,8 @@ pub(crate) enum Action {
     Empty,
     View(Movement),
     Launch {
-        kernel: Kernel,
+        /// As printed: with the slots of the plan.
+        body: Body,
         entry: usize,
         arguments: Arguments,
     },
@@ -69,9 +76,9 @@ impl Plan {
     }
 
     /// The sum of `measure` over the kernels that one device launches.
-    fn total(&self, measure: impl Fn(&Plan, &Step, &Kernel) -> usize) -> usize {
+    fn total(&self, measure: impl Fn(&Plan, &Step, &Body) -> usize) -> usize {
         let of = |plan: &Plan, step: &Step| match &step.action {
-            Action::Launch { kernel, .. } => measure(plan, step, kernel),
+            Action::Launch { body, .. } => measure(plan, step, body),
             _ => 0,
         };
         self.plans().iter().flat_map(|plan| plan.steps.iter().map(|step| of(plan, step))).sum()
@@ -90,7 +97,12 @@ impl Plan {
     /// The bytes that each device's kernels read, counting an array once for each place in a
     /// kernel that loads it.
     pub fn bytes_read(&self) -> usize {
-        self.total(|plan, _, kernel| kernel.loads().map(|(slot, _)| plan.bytes(slot)).sum())
+        self.total(|plan, step, body| match body {
+            Body::Kernel(kernel) => kernel.loads().map(|(slot, _)| plan.bytes(slot)).sum(),
+            Body::Routine(_) => {
+                step.inputs.iter().filter_map(|x| x.slot()).map(|slot| plan.bytes(slot)).sum()
+            }
+        })
     }
 
     /// The bytes that each device's kernels write, temporaries included.
@@ -101,9 +113,11 @@ impl Plan {
     /// The WGSL of each distinct kernel; none if the plan is not for a GPU.
     pub fn wgsl(&self) -> Vec<String> {
         let shaders = |plan: &Plan| match &plan.target {
-            Target::Gpu(profile) => {
-                plan.entries.iter().map(|entry| gpu::shader(entry, profile)).collect()
-            }
+            Target::Gpu(profile) => plan
+                .entries
+                .iter()
+                .map(|entry| Shader::new(entry, profile).wgsl(entry, profile))
+                .collect(),
             Target::Cpu => Vec::new(),
         };
         self.plans().into_iter().flat_map(shaders).collect()
@@ -140,7 +154,10 @@ impl Display for Plan {
                 Action::View(movement) => {
                     format!("view {}{operands}", Primitive::from(movement.clone()))
                 }
-                Action::Launch { kernel, .. } => kernel.to_string(),
+                Action::Launch { body: Body::Kernel(kernel), .. } => kernel.to_string(),
+                Action::Launch { body: Body::Routine(routine), .. } => {
+                    format!("{}{operands}", routine.algorithm())
+                }
                 Action::Exchange => format!("exchange{operands}"),
                 Action::Pmap { pmap, plan } => {
                     format!(

@@ -64,11 +64,7 @@ impl Primitive {
     pub fn graphs(&self) -> Vec<&Graph> {
         match self {
             Primitive::Pmap(pmap) => vec![&pmap.body],
-            Primitive::Elementwise(_)
-            | Primitive::Movement(_)
-            | Primitive::Iota { .. }
-            | Primitive::Reduce(_)
-            | Primitive::Collective(_) => Vec::new(),
+            _ => Vec::new(),
         }
     }
 
@@ -76,11 +72,7 @@ impl Primitive {
     pub fn map_graphs(&self, mut rewrite: impl FnMut(&Graph) -> Result<Graph>) -> Result<Self> {
         Ok(match self {
             Primitive::Pmap(pmap) => pmap.with_body(rewrite(&pmap.body)?).into(),
-            Primitive::Elementwise(_)
-            | Primitive::Movement(_)
-            | Primitive::Iota { .. }
-            | Primitive::Reduce(_)
-            | Primitive::Collective(_) => self.clone(),
+            _ => self.clone(),
         })
     }
 
@@ -89,10 +81,7 @@ impl Primitive {
         match self {
             Primitive::Reduce(op) => op.axes.iter().filter_map(|axis| axis.named()).collect(),
             Primitive::Collective(op) => op.axes().iter().collect(),
-            Primitive::Elementwise(_)
-            | Primitive::Movement(_)
-            | Primitive::Iota { .. }
-            | Primitive::Pmap(_) => SmallVec::new(),
+            _ => SmallVec::new(),
         }
     }
 

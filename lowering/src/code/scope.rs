@@ -32,8 +32,7 @@ pub(crate) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(code: &'a Builder, entry: &'a Entry, lanes: &'a Lanes) -> Self {
-        let kernel = &entry.kernel;
+    pub fn new(code: &'a Builder, kernel: &'a Kernel, entry: &'a Entry, lanes: &'a Lanes) -> Self {
         Self {
             code,
             kernel,

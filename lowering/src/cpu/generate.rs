@@ -4,14 +4,15 @@ use traxis_primitives::DType;
 
 use super::shape::{Shape, TILE_ROWS, Tiling};
 use crate::code::{Builder, Cells, Code, Input, Machine, Scope, State, Val};
-use crate::kernel::{Axis, AxisSet};
+use crate::kernel::{Axis, AxisSet, Kernel};
 use crate::launch::Entry;
 
-const MACHINE: Machine = Machine { index: DType::I64, ieee: true, aligned_vectors: false };
+pub(crate) const MACHINE: Machine =
+    Machine { index: DType::I64, ieee: true, aligned_vectors: false };
 
-pub(super) fn generate(entry: &Entry, shape: &Shape) -> Code {
+pub(super) fn generate(kernel: &Kernel, entry: &Entry, shape: &Shape) -> Code {
     let code = Builder::new(MACHINE);
-    let mut scope = Scope::new(&code, entry, &shape.lanes);
+    let mut scope = Scope::new(&code, kernel, entry, &shape.lanes);
     let results = scope.results();
     match shape.order.get(shape.cut) {
         None => scope.finish_point(),

@@ -13,9 +13,9 @@ mod shape;
 #[cfg(feature = "cpu-jit")]
 mod threads;
 
-#[cfg(feature = "cpu-jit")]
-pub(crate) use routine::Routine;
 pub(crate) use shape::chunks;
+#[cfg(feature = "cpu-jit")]
+pub(crate) use {generate::MACHINE, routine::Routine, threads::share};
 
 use crate::target::Limits;
 

@@ -1,4 +1,4 @@
-//! A kernel compiled to machine code, and its launch.
+//! What the CPU launches: generated machine code, or a function of ours or of a library.
 
 use anyhow::Result;
 use smallvec::SmallVec;
@@ -8,33 +8,51 @@ use super::cranelift::Function;
 use super::generate::generate;
 use super::shape::Shape;
 use super::threads::share;
-use crate::launch::Entry;
+use crate::code::Code;
+use crate::launch::{Body, Entry};
 use crate::runtime::{Buffer, scalar_word};
 
-pub(crate) struct Routine {
-    function: Function,
-    tasks: usize,
+/// Takes the address of the first element of each buffer, and relies on [`Routine::launch`]'s terms.
+type Native = dyn Fn(&[*mut u8]) -> Result<()> + Send + Sync;
+
+pub(crate) enum Routine {
+    Generated { function: Function, tasks: usize },
+    Native(Box<Native>),
 }
 
 impl Routine {
     pub fn compile(entry: &Entry) -> Result<Self> {
-        let shape = Shape::new(&entry.kernel);
-        Ok(Self {
-            function: Function::compile(&generate(entry, &shape), entry)?,
-            tasks: shape.tasks,
-        })
+        match &entry.body {
+            Body::Kernel(kernel) => {
+                let shape = Shape::new(kernel);
+                Self::generated(&generate(kernel, entry, &shape), entry, shape.tasks)
+            }
+            Body::Routine(routine) => routine.algorithm().on_cpu(entry),
+        }
     }
 
-    /// Runs the kernel on host buffers.
+    /// The routine that shares `tasks` among threads, each running `code` on a range of them.
+    pub fn generated(code: &Code, entry: &Entry, tasks: usize) -> Result<Self> {
+        Ok(Routine::Generated { function: Function::compile(code, entry)?, tasks })
+    }
+
+    /// Runs it on host buffers.
     ///
     /// # Safety
     /// The buffers must have the types and layouts it was scheduled for, and nothing else may use
     /// the outputs meanwhile.
-    pub unsafe fn launch(&self, buffers: &[&Buffer], scalars: &[Scalar]) {
-        let pointers = buffers.iter().map(|buffer| buffer.host_pointer() as u64);
-        let words: SmallVec<[u64; 8]> =
-            pointers.chain(scalars.iter().map(|&x| scalar_word(x))).collect();
-        // SAFETY: the kernel stays within buffers of those layouts, and tasks write disjoint parts.
-        share(self.tasks, &|tasks| unsafe { self.function.call(&words, tasks) });
+    pub unsafe fn launch(&self, buffers: &[&Buffer], scalars: &[Scalar]) -> Result<()> {
+        let pointers = buffers.iter().map(|buffer| buffer.host_pointer());
+        match self {
+            Routine::Generated { function, tasks } => {
+                let scalars = scalars.iter().map(|&x| scalar_word(x));
+                let words: SmallVec<[u64; 8]> =
+                    pointers.map(|start| start as u64).chain(scalars).collect();
+                // SAFETY: the code stays within buffers of those layouts, and tasks write disjoint parts.
+                share(*tasks, &|tasks| unsafe { function.call(&words, tasks) });
+                Ok(())
+            }
+            Routine::Native(function) => function(&pointers.collect::<SmallVec<[_; 8]>>()),
+        }
     }
 }

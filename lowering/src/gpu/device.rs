@@ -5,10 +5,9 @@ use traxis_primitives::{Scalar, Type};
 use wgpu::BufferUsages as Usage;
 
 use super::adapters::{self, Opened};
-use super::geometry::Geometry;
 use super::queue::{Dispatch, Queue};
 use super::wgsl::parameter_words;
-use super::{Profile, shader};
+use super::{Profile, Shader};
 use crate::launch::Entry;
 use crate::runtime::{Pool, scalar_word, size_class};
 
@@ -80,7 +79,8 @@ impl Gpu {
     }
 
     pub fn compile(&'static self, entry: &Entry) -> Result<Pipeline> {
-        let source = wgpu::ShaderSource::Wgsl(shader(entry, &self.profile).into());
+        let shader = Shader::new(entry, &self.profile);
+        let source = wgpu::ShaderSource::Wgsl(shader.wgsl(entry, &self.profile).into());
         let binding = |binding: usize| {
             let storage = wgpu::BufferBindingType::Storage { read_only: binding <= entry.inputs };
             let ty = if binding == 0 { wgpu::BufferBindingType::Uniform } else { storage };
@@ -94,7 +94,6 @@ impl Gpu {
             }
         };
         let entries: Vec<_> = (0..=entry.buffers.len()).map(binding).collect();
-        let workgroups = Geometry::new(&entry.kernel).workgroups();
         let mut diagnostics = Vec::new();
         let pipeline = self.queue.create(|device| {
             let module = wgpu::ShaderModuleDescriptor { label: None, source };
@@ -124,7 +123,7 @@ impl Gpu {
                 },
                 cache: None,
             });
-            Pipeline { pipeline, layout, workgroups, gpu: self }
+            Pipeline { pipeline, layout, workgroups: shader.workgroups, gpu: self }
         });
         pipeline.map_err(|error| {
             diagnostics

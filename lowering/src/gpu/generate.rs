@@ -5,23 +5,31 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 use traxis_primitives::DType;
 
-use super::Profile;
 use super::geometry::{Geometry, WORKGROUP};
-use crate::code::{Builder, Cells, Code, Input, Machine, Scope, State, Team, Val};
+use super::{Profile, Shader};
+use crate::code::{Builder, Cells, Input, Machine, Scope, State, Team, Val};
+use crate::kernel::Kernel;
 use crate::launch::Entry;
 
-const MACHINE: Machine = Machine { index: DType::I32, ieee: false, aligned_vectors: true };
+pub(crate) const MACHINE: Machine =
+    Machine { index: DType::I32, ieee: false, aligned_vectors: true };
 
 /// How many members' states meet in each round through workgroup memory.
 const RADIX: usize = 8;
 
-pub(super) fn generate(entry: &Entry, geometry: &Geometry, profile: &Profile) -> Code {
-    let code = Builder::new(MACHINE);
-    invocation(&code, entry, geometry, profile);
-    code.finish()
+pub(super) fn generate(kernel: &Kernel, entry: &Entry, profile: &Profile) -> Shader {
+    let (code, geometry) = (Builder::new(MACHINE), Geometry::new(kernel));
+    invocation(&code, kernel, entry, &geometry, profile);
+    Shader { code: code.finish(), workgroups: geometry.workgroups() }
 }
 
-fn invocation(code: &Builder, entry: &Entry, geometry: &Geometry, profile: &Profile) {
+fn invocation(
+    code: &Builder,
+    kernel: &Kernel,
+    entry: &Entry,
+    geometry: &Geometry,
+    profile: &Profile,
+) {
     let (size, columns) = (geometry.team, WORKGROUP / geometry.team);
     let thread = code.input(Input::Thread, DType::U32);
     let (member, column, spacing) = match geometry.is_across || size == 1 {
@@ -34,7 +42,7 @@ fn invocation(code: &Builder, entry: &Entry, geometry: &Geometry, profile: &Prof
 
     // Spare invocations repeat the last point and store nothing, so all reach every barrier.
     let point = (code.input(Input::Group, DType::U32) * columns + column).signed();
-    let scope = Scope::new(code, entry, &geometry.lanes);
+    let scope = Scope::new(code, kernel, entry, &geometry.lanes);
     let mut scope =
         scope.bind_flat(&geometry.order, point.min(geometry.points - 1), geometry.point_lanes);
     scope.live = point.lt(geometry.points);

@@ -8,9 +8,9 @@ use crate::code::{self, Lanes};
 use crate::kernel::{Axis, AxisSet, Kernel, Node, Pass, volume};
 
 /// The invocations in a workgroup: a multiple of every subgroup size, and allowed everywhere.
-pub(super) const WORKGROUP: usize = 256;
+pub(crate) const WORKGROUP: usize = 256;
 /// Mesa's software driver silently ends every loop once an invocation has made 65,535 turns.
-pub(super) const MAX_TURNS: usize = 60_000;
+pub(crate) const MAX_TURNS: usize = 60_000;
 /// The lanes of a vector load.
 const LANES: usize = 4;
 /// The invocations that keep a large GPU's memory busy.

@@ -22,10 +22,30 @@ pub(crate) use device::{Gpu, GpuMemory, Pipeline};
 pub(crate) use geometry::chunks;
 pub(crate) use profile::Profile;
 
-use crate::launch::Entry;
+pub(crate) use {
+    generate::MACHINE,
+    geometry::{MAX_TURNS, WORKGROUP},
+};
 
-/// The WGSL of a kernel.
-pub(crate) fn shader(entry: &Entry, profile: &Profile) -> String {
-    let geometry = geometry::Geometry::new(&entry.kernel);
-    wgsl::print(&generate::generate(entry, &geometry, profile), entry, profile)
+use crate::code::Code;
+use crate::launch::{Body, Entry};
+
+/// The code of one invocation, and how many workgroups of [`WORKGROUP`] invocations run it. A grid
+/// may have a few workgroups more than asked for, and those must store nothing.
+pub(crate) struct Shader {
+    pub code: Code,
+    pub workgroups: usize,
+}
+
+impl Shader {
+    pub fn new(entry: &Entry, profile: &Profile) -> Self {
+        match &entry.body {
+            Body::Kernel(kernel) => generate::generate(kernel, entry, profile),
+            Body::Routine(routine) => routine.algorithm().on_gpu(entry, profile),
+        }
+    }
+
+    pub fn wgsl(&self, entry: &Entry, profile: &Profile) -> String {
+        wgsl::print(&self.code, entry, profile)
+    }
 }

@@ -37,8 +37,7 @@ impl Routine {
             Routine::Cpu(ref routine) => {
                 // SAFETY: an executable runs only on operands that have the layouts of its plan,
                 // steps give their results the layouts planned for them, and outputs are new.
-                unsafe { routine.launch(buffers, scalars) };
-                Ok(())
+                unsafe { routine.launch(buffers, scalars) }
             }
             #[cfg(feature = "gpu")]
             Routine::Gpu(ref pipeline) => pipeline.launch(
@@ -100,7 +99,9 @@ impl Frame {
     fn launch(&mut self, plan: &Plan, routine: &Routine, arguments: &Arguments) -> Result<()> {
         arguments.inputs.iter().try_for_each(|&slot| self.fetch(Operand::Slot(slot)))?;
         for &slot in &arguments.outputs {
-            self.set(slot, Buffer::allocate(&plan.slots[slot.0].0, self.device)?);
+            if self.values[slot.0].is_none() {
+                self.set(slot, Buffer::allocate(&plan.slots[slot.0].0, self.device)?);
+            }
         }
         let buffer = |slot: &Slot| match &self.values[slot.0] {
             Some(Value::Buffer(buffer)) => buffer,

@@ -35,6 +35,30 @@ impl Sweep {
     }
 }
 
+/// How a primitive that survives expansion is carried out.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Role {
+    /// Each element is computed on its own, in whichever kernel needs it.
+    Pointwise,
+    /// The same, by a loop.
+    Reduction,
+    /// By the runtime or a routine, from stored operands to dense results.
+    Step,
+}
+
+impl Role {
+    pub fn of(primitive: &Primitive) -> Self {
+        match primitive {
+            Primitive::Elementwise(_) | Primitive::Movement(_) | Primitive::Iota { .. } => {
+                Role::Pointwise
+            }
+            Primitive::Collective(Collective::AxisIndex(_)) => Role::Pointwise,
+            Primitive::Reduce(_) => Role::Reduction,
+            _ => Role::Step,
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Facts {
     /// How the value is held, if it is stored.
@@ -71,13 +95,7 @@ impl<'a> Analysis<'a> {
             let operands = equation.inputs.iter().filter_map(|atom| atom.var());
             let level = operands.map(|var| facts[var].level).max().unwrap_or(0);
             // Within a level nothing waits for a reduction or a step, so those can go last.
-            let rank = match equation.primitive {
-                Primitive::Elementwise(_) | Primitive::Movement(_) | Primitive::Iota { .. } => 0,
-                Primitive::Collective(Collective::AxisIndex(_)) => 0,
-                Primitive::Reduce(_) => 1,
-                Primitive::Collective(_) | Primitive::Pmap(_) => 2,
-            };
-            order.push(((level, rank), equation));
+            order.push(((level, Role::of(&equation.primitive)), equation));
             for &var in &equation.outputs {
                 facts[var] = describe(graph, equation, var, &facts, level);
                 if facts[var].sources == 0 && equation.inputs.len() != 1 {
@@ -148,7 +166,7 @@ fn describe(
             facts.level += 1;
         }
         Primitive::Collective(Collective::AxisIndex(_)) => facts = Facts::default(),
-        Primitive::Collective(_) | Primitive::Pmap(_) => {
+        _ => {
             facts = Facts { passing: facts.passing, level: level + 1, ..Facts::default() };
         }
     }

@@ -31,7 +31,7 @@ impl Fuser<'_> {
                 convert(self.draft(at.kernel).add(index), ty.dtype)
             }
             Primitive::Reduce(reduce) => self.reduction(reduce, equation, at, fit),
-            Primitive::Collective(_) | Primitive::Pmap(_) => unreachable!("these are steps"),
+            _ => unreachable!("every other primitive is a step, or has been expanded"),
         }
     }
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use traxis_primitives::ops::ReduceOp;
 use traxis_primitives::{Atom, Equation, Graph, Primitive, Shape, Source, Var, VarMap};
 
-use super::analysis::{Analysis, Sweep};
+use super::analysis::{Analysis, Role, Sweep};
 use super::draft::{Draft, Fit};
 use super::element::source_index;
 use crate::kernel::{Index, Indices, Kernel, Node, NodeId, SHORT, Slot, Store};
@@ -153,7 +153,7 @@ impl<'a> Fuser<'a> {
         if !self.is_array(var) {
             return;
         }
-        if matches!(equation.primitive, Primitive::Collective(_) | Primitive::Pmap(_)) {
+        if Role::of(&equation.primitive) == Role::Step {
             equation.outputs.iter().for_each(|&output| self.load(output));
             return self.step(equation);
         }

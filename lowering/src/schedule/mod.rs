@@ -6,20 +6,23 @@
 mod analysis;
 mod draft;
 mod element;
+mod expand;
 mod fusion;
 
 use anyhow::{Result, bail};
 use traxis_primitives::ops::{Collective, Pmap};
-use traxis_primitives::{Atom, Builder, Equation, Graph, Primitive, Source, Type, Var, VarMap};
+use traxis_primitives::{Atom, Equation, Graph, Primitive, Type, Var, VarMap};
 use traxis_transforms::{localize, simplify};
 
 use crate::kernel::{Kernel, Slot};
-use crate::launch::{Binding, Entry};
+use crate::launch::{Arguments, Binding, Body, Entry};
 use crate::layout::{Layout, Passing};
 use crate::plan::{Action, Operand, Plan, Step};
+use crate::routines::Routine;
 use crate::runtime::Device;
 use crate::target::Target;
 use analysis::Analysis;
+use expand::expand;
 use fusion::Work;
 
 /// Where a plan runs.
@@ -29,9 +32,18 @@ pub(crate) struct Place<'a> {
     pub devices: &'a [Device],
 }
 
+impl Place<'_> {
+    /// Whether `pmap` is just a `vmap` here: it has one device, and that is this one, or this is
+    /// the body of a `pmap` on several.
+    fn absorbs(&self, pmap: &Pmap) -> bool {
+        pmap.devices.len() == 1
+            && (self.devices.len() > 1 || pmap.devices[0] == self.devices[0].id())
+    }
+}
+
 /// The plan that computes `graph` from inputs passed as `inputs`.
 pub(crate) fn schedule(graph: &Graph, inputs: &[Passing], place: &Place<'_>) -> Result<Plan> {
-    let graph = &simplify(&inline_local_pmaps(graph, place.devices)?)?;
+    let graph = &simplify(&expand(&simplify(graph)?, place)?)?;
     let analysis = Analysis::new(graph, inputs);
     let (mut slots, mut types) = (VarMap::new(graph, Slot(0)), Vec::new());
     let results = graph.equations().iter().flat_map(|equation| &equation.outputs);
@@ -66,24 +78,6 @@ pub(crate) fn schedule(graph: &Graph, inputs: &[Passing], place: &Place<'_>) -> 
     Ok(planner.finish())
 }
 
-/// A `pmap` on one device is a `vmap` there. Inside a `pmap` on several, each device runs it.
-fn inline_local_pmaps(graph: &Graph, devices: &[Device]) -> Result<Graph> {
-    let mut builder = Builder::new(Source::caller());
-    let inputs = builder.inputs(graph.input_types());
-    let outputs = builder.rewrite(graph, &inputs, |builder, equation, operands| match &equation
-        .primitive
-    {
-        Primitive::Pmap(pmap)
-            if pmap.devices.len() == 1
-                && (devices.len() > 1 || pmap.devices[0] == devices[0].id()) =>
-        {
-            Ok(builder.inline(&inline_local_pmaps(&pmap.body, devices)?, operands)?.into())
-        }
-        other => builder.apply(other.clone(), operands),
-    })?;
-    Ok(builder.finish(outputs))
-}
-
 fn operands(atoms: &[Atom], slots: &VarMap<Slot>) -> Vec<Operand> {
     let operand = |atom: &Atom| match *atom {
         Atom::Var(var) => Operand::Slot(slots[var]),
@@ -92,10 +86,10 @@ fn operands(atoms: &[Atom], slots: &VarMap<Slot>) -> Vec<Operand> {
     atoms.iter().map(operand).collect()
 }
 
-struct Planner<'a> {
+pub(crate) struct Planner<'a> {
     plan: Plan,
     slots: &'a VarMap<Slot>,
-    place: &'a Place<'a>,
+    pub place: &'a Place<'a>,
 }
 
 impl Planner<'_> {
@@ -105,29 +99,35 @@ impl Planner<'_> {
         let Some(pass) = kernel.streamed_pass().filter(|_| chunks > 1) else {
             return self.launch_whole(kernel);
         };
-        let (partial, total) = kernel.split(&pass, chunks, &mut |ty| {
-            let layout = Layout::dense(&ty.shape);
-            self.plan.slots.push((ty, Some(layout)));
-            Slot(self.plan.slots.len() - 1)
-        });
+        let (partial, total) = kernel.split(&pass, chunks, &mut |ty| self.temporary(ty));
         self.launch_whole(partial)?;
         self.launch(total)
     }
 
     fn launch_whole(&mut self, kernel: Kernel) -> Result<()> {
-        let (entry, arguments) = Entry::new(&kernel, |slot| {
-            let (ty, passing) = &self.plan.slots[slot.0];
-            Binding {
-                dtype: ty.dtype,
-                shifted: passing.as_ref().is_some_and(|layout| layout.shifted),
-            }
-        });
-        let target = &self.place.target;
+        self.place.target.check_kernel(&kernel)?;
+        let (entry, arguments) = Entry::new(&kernel, |slot| self.binding(slot));
+        self.push_launch(Body::Kernel(kernel), entry, arguments)
+    }
+
+    /// Launches `routine` on these arrays. A slot may be the output of several launches.
+    pub fn routine(&mut self, routine: Routine, inputs: &[Slot], outputs: &[Slot]) -> Result<()> {
+        let buffers = inputs.iter().chain(outputs).map(|&slot| self.binding(slot)).collect();
+        let body = Body::Routine(routine);
+        let entry =
+            Entry { body: body.clone(), buffers, inputs: inputs.len(), scalars: Vec::new() };
+        self.push_launch(
+            body,
+            entry,
+            Arguments { inputs: inputs.into(), outputs: outputs.into(), scalars: Vec::new() },
+        )
+    }
+
+    fn push_launch(&mut self, body: Body, entry: Entry, arguments: Arguments) -> Result<()> {
         arguments
             .outputs
             .iter()
-            .try_for_each(|slot| target.check_array(&self.plan.slots[slot.0].0))?;
-        target.check_kernel(&kernel)?;
+            .try_for_each(|&slot| self.place.target.check_array(self.ty(slot)))?;
         let inputs = arguments
             .inputs
             .iter()
@@ -135,9 +135,34 @@ impl Planner<'_> {
             .map(|&slot| Operand::Slot(slot))
             .collect();
         let (outputs, entry) = (arguments.outputs.clone(), self.plan.entries.insert_full(entry).0);
-        let action = Action::Launch { kernel, entry, arguments };
-        self.plan.steps.push(Step { action, inputs, outputs, release: Vec::new() });
+        self.plan.steps.push(Step {
+            action: Action::Launch { body, entry, arguments },
+            inputs,
+            outputs,
+            release: Vec::new(),
+        });
         Ok(())
+    }
+
+    /// A new dense array.
+    pub fn temporary(&mut self, ty: Type) -> Slot {
+        let layout = Layout::dense(&ty.shape);
+        self.plan.slots.push((ty, Some(layout)));
+        Slot(self.plan.slots.len() - 1)
+    }
+
+    pub fn ty(&self, slot: Slot) -> &Type {
+        &self.plan.slots[slot.0].0
+    }
+
+    /// The layout of a slot that holds an array.
+    pub fn layout(&self, slot: Slot) -> &Layout {
+        self.plan.slots[slot.0].1.as_ref().expect("only scalars have no layout")
+    }
+
+    fn binding(&self, slot: Slot) -> Binding {
+        let (ty, passing) = &self.plan.slots[slot.0];
+        Binding { dtype: ty.dtype, shifted: passing.as_ref().is_some_and(|layout| layout.shifted) }
     }
 
     fn step(&mut self, equation: &Equation) -> Result<()> {
@@ -182,18 +207,13 @@ impl Planner<'_> {
         } else {
             Device::common_target(&devices)?
         };
-        let body = localize(&inline_local_pmaps(&pmap.body, &devices)?, &pmap.axis)?;
-        schedule(&body, &inputs, &Place { target, devices: &devices })
+        schedule(&localize(&pmap.body, &pmap.axis)?, &inputs, &Place { target, devices: &devices })
     }
 
     /// The plan, with each slot released after its last use.
     fn finish(mut self) -> Plan {
-        let slots = |operands: &[Operand]| {
-            let slot = |operand: &Operand| {
-                if let Operand::Slot(slot) = operand { Some(*slot) } else { None }
-            };
-            operands.iter().filter_map(slot).collect::<Vec<_>>()
-        };
+        let slots =
+            |operands: &[Operand]| operands.iter().filter_map(|x| x.slot()).collect::<Vec<_>>();
         let mut is_live = vec![false; self.plan.slots.len()];
         slots(&self.plan.outputs).iter().for_each(|slot| is_live[slot.0] = true);
         for step in self.plan.steps.iter_mut().rev() {

@@ -24,7 +24,7 @@ use crate::launch::Entry;
 type Pointer = unsafe extern "C" fn(*const u64, u64, u64);
 
 /// Machine code, which is freed with this.
-pub(super) struct Function {
+pub(crate) struct Function {
     pointer: Pointer,
     module: Mutex<Option<JITModule>>,
 }

@@ -1,0 +1,53 @@
+//! Rewrites the equations that the scheduler has no form for, or a better one, into others.
+
+use anyhow::Result;
+use traxis_primitives::{Atom, Atoms, Builder, Graph, Primitive, Source};
+
+use super::Place;
+
+/// `graph` with only primitives that are fused into kernels or planned as steps. The graphs nested
+/// in it are expanded when they are scheduled.
+pub(super) fn expand(graph: &Graph, place: &Place<'_>) -> Result<Graph> {
+    let mut builder = Builder::new(Source::caller());
+    let inputs = builder.inputs(graph.input_types());
+    let outputs = inline(&mut builder, graph, &inputs, place)?;
+    Ok(builder.finish(outputs))
+}
+
+fn inline(
+    builder: &mut Builder,
+    graph: &Graph,
+    inputs: &[Atom],
+    place: &Place<'_>,
+) -> Result<Vec<Atom>> {
+    builder.rewrite(graph, inputs, |builder, equation, operands| {
+        let mut scratch = Builder::new(equation.source);
+        let stand_in =
+            |&x: &Atom| x.literal().map_or_else(|| scratch.input(builder.type_of(x)), Atom::from);
+        let stand_ins: Atoms = operands.iter().map(stand_in).collect();
+        let expansion = rule(&mut scratch, &equation.primitive, &stand_ins, place);
+        match expansion.map_err(|error| equation.source.blame(error))? {
+            None => builder.apply(equation.primitive.clone(), operands),
+            Some(results) => {
+                let variables: Atoms =
+                    operands.iter().copied().filter(|x| x.var().is_some()).collect();
+                Ok(inline(builder, &scratch.finish(results), &variables, place)?.into())
+            }
+        }
+    })
+}
+
+/// What stands for `primitive`, or `None` if it stays. What a rule builds is expanded in its turn.
+fn rule(
+    builder: &mut Builder,
+    primitive: &Primitive,
+    operands: &[Atom],
+    place: &Place<'_>,
+) -> Result<Option<Vec<Atom>>> {
+    match primitive {
+        Primitive::Pmap(pmap) if place.absorbs(pmap) => {
+            builder.inline(&pmap.body, operands).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
