@@ -37,6 +37,8 @@ pub const WORKLOADS: &[Workload] = workloads! {
     fused adam "f32[4194304] f32[4194304] f32[4194304] f32[4194304]" / 8 |x| adam(&x[0], &x[1], &x[2], &x[3]);
     fused stencil "f32[2048,2048]" / 4 |x| [stencil(&x[0])];
     fused gravity "f32[2048,3]" / 4 |x| [gravity(&x[0])];
+    dense matmul "f32[1024,1024] ~f32[1024,1024]" / 4 |x| [x[0].matmul(&x[1])];
+    dense small_matmuls "f32[65536,4,4] f32[65536,4,4]" / 4 |x| [vmap(|a: Array, b: Array| a.matmul(b)).call((&x[0], &x[1]))];
     small tiny_pargmax "f32[4,2]" / 1 |x| [winner(&x[0])];
 };
 

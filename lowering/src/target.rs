@@ -1,7 +1,7 @@
 //! What the scheduler asks of a back end, as data and pure functions that need no device.
 
 use anyhow::Result;
-use traxis_primitives::Type;
+use traxis_primitives::{DType, Type};
 
 use crate::kernel::Kernel;
 use crate::{cpu, gpu};
@@ -45,6 +45,14 @@ impl Target {
         match self {
             Target::Cpu => Ok(()),
             Target::Gpu(profile) => profile.check_array(ty),
+        }
+    }
+
+    /// Refuses a type that the device cannot compute in.
+    pub fn check_dtype(&self, dtype: DType) -> Result<()> {
+        match self {
+            Target::Cpu => Ok(()),
+            Target::Gpu(profile) => profile.check_dtype(dtype),
         }
     }
 

@@ -78,12 +78,22 @@ impl Lanes {
         operands: &PerLane,
         combine: impl Fn(&[Tensor]) -> Tensor,
     ) -> Result<PerLane> {
+        self.share_among(axes, |peers| {
+            combine(&peers.iter().map(|&peer| operands[peer][0].clone()).collect::<Vec<_>>())
+        })
+    }
+
+    /// One value for each lane, computed once for each group of peers along `axes`.
+    pub(crate) fn share_among(
+        &self,
+        axes: &[NamedAxis],
+        combine: impl Fn(&[usize]) -> Tensor,
+    ) -> Result<PerLane> {
         let mut results = vec![Vec::new(); self.count()];
         for lane in 0..self.count() {
             if results[lane].is_empty() {
                 let peers = self.peers(lane, axes)?;
-                let parts: Vec<_> = peers.iter().map(|&peer| operands[peer][0].clone()).collect();
-                let result = combine(&parts);
+                let result = combine(&peers);
                 peers.into_iter().for_each(|peer| results[peer] = vec![result.clone()]);
             }
         }
@@ -135,6 +145,7 @@ impl Lanes {
                 Tensor::from_fn(ty, |index| Scalar::integer(ty.dtype, index[*axis] as i128))
             }),
             Primitive::Reduce(op) => op.evaluate(self, &operands, &types[0])?,
+            Primitive::Dot(op) => op.evaluate(self, &operands, &types[0])?,
             Primitive::Collective(op) => op.evaluate(self, &operands, &types[0])?,
             Primitive::Pmap(op) => op.evaluate(self, &operands, types)?,
         })

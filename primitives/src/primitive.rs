@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use smallvec::{SmallVec, smallvec};
 
-use crate::ops::{Collective, Elementwise, Movement, Pmap, Reduce};
+use crate::ops::{Collective, Dot, Elementwise, Movement, Pmap, Reduce};
 use crate::{DType, Graph, NamedAxis, Tuple, Type};
 
 /// A short list of types.
@@ -27,6 +27,8 @@ pub enum Primitive {
     },
     /// A reduction over named and positional axes.
     Reduce(Reduce),
+    /// A contraction over named and positional axes.
+    Dot(Dot),
     /// An operation on named axes alone.
     Collective(Collective),
     /// A graph run on each of several devices.
@@ -41,6 +43,7 @@ impl Primitive {
             Primitive::Movement(op) => op.name(),
             Primitive::Iota { .. } => "iota",
             Primitive::Reduce(op) => op.name(),
+            Primitive::Dot(op) => op.name(),
             Primitive::Collective(op) => op.name(),
             Primitive::Pmap(_) => "pmap",
         }
@@ -55,6 +58,7 @@ impl Primitive {
                 format!("axis={axis} dtype={} shape={}", ty.dtype, Tuple(&ty.shape))
             }
             Primitive::Reduce(op) => op.parameters(),
+            Primitive::Dot(op) => op.parameters(),
             Primitive::Collective(op) => op.parameters(),
             Primitive::Pmap(op) => op.parameters(),
         }
@@ -80,6 +84,7 @@ impl Primitive {
     pub fn named_axes(&self) -> SmallVec<[&NamedAxis; 2]> {
         match self {
             Primitive::Reduce(op) => op.axes.iter().filter_map(|axis| axis.named()).collect(),
+            Primitive::Dot(op) => op.names.iter().collect(),
             Primitive::Collective(op) => op.axes().iter().collect(),
             _ => SmallVec::new(),
         }
@@ -104,6 +109,7 @@ impl Primitive {
                 smallvec![ty.clone()]
             }
             Primitive::Reduce(op) => smallvec![op.output_type(only(operands)?)?],
+            Primitive::Dot(op) => smallvec![op.output_type(operands)?],
             Primitive::Collective(op) => smallvec![op.output_type(operands)?],
             Primitive::Pmap(op) => op.output_types(operands)?,
         };
@@ -134,4 +140,4 @@ macro_rules! families {
     )*};
 }
 
-families!(Movement, Reduce, Collective, Pmap);
+families!(Movement, Reduce, Dot, Collective, Pmap);

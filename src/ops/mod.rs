@@ -2,6 +2,7 @@
 
 mod axes;
 mod collective;
+mod contract;
 mod create;
 mod elementwise;
 mod operators;
@@ -15,6 +16,7 @@ use traxis_primitives::Primitive;
 pub(crate) use axes::position;
 pub use axes::{Axes, KeepDims};
 pub use collective::*;
+pub use contract::{dot_general, outer, pdot, tensordot};
 pub use create::*;
 pub use elementwise::{maximum, minimum, select};
 pub(crate) use promote::WeakUses;

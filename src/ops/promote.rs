@@ -80,22 +80,31 @@ pub(super) fn promote(operands: &[Array], adjust: fn(DType) -> DType) -> Result<
 pub(super) fn common_shape(operands: &[Array]) -> Result<Shape> {
     let mut common = Shape::new();
     for x in operands {
-        let shape = x.held()?.1;
-        common.insert_many(0, std::iter::repeat_n(1, shape.len().saturating_sub(common.len())));
-        for (extent, &n) in common.iter_mut().rev().zip(shape.iter().rev()) {
-            if *extent == 1 {
-                *extent = n;
-            } else if n != 1 && n != *extent {
-                let types = operands.iter().map(Array::ty).collect::<Result<Vec<_>, _>>()?;
-                bail!(
-                    "the shapes of {} do not broadcast: from the last axis backwards, extents must \
-                     be equal or 1; reshape an operand, or map over it with `vmap`",
-                    Tuple(&types)
-                );
-            }
-        }
+        let Some(wider) = broadcast_shapes([&common, x.held()?.1]) else {
+            let types = operands.iter().map(Array::ty).collect::<Result<Vec<_>, _>>()?;
+            bail!(
+                "the shapes of {} do not broadcast: from the last axis backwards, extents must \
+                 be equal or 1; reshape an operand, or map over it with `vmap`",
+                Tuple(&types)
+            );
+        };
+        common = wider;
     }
     Ok(common)
+}
+
+/// The shape that NumPy's rules give two shapes, if they broadcast.
+pub(super) fn broadcast_shapes([one, other]: [&[usize]; 2]) -> Option<Shape> {
+    let (long, short) = if one.len() >= other.len() { (one, other) } else { (other, one) };
+    let mut common = Shape::from_slice(long);
+    for (extent, &n) in common.iter_mut().rev().zip(short.iter().rev()) {
+        if *extent == 1 {
+            *extent = n;
+        } else if n != 1 && n != *extent {
+            return None;
+        }
+    }
+    Some(common)
 }
 
 /// `op` on operands of the right types, broadcast to one shape. It is weak if its values are.

@@ -21,6 +21,7 @@ macro_rules! cases {
 mod arrays;
 mod bad_input;
 mod caches;
+mod dense;
 mod graphs;
 mod maps;
 mod op_table;
@@ -36,6 +37,7 @@ const MODULES: &[&[Case]] = &[
     arrays::CASES,
     bad_input::CASES,
     caches::CASES,
+    dense::CASES,
     graphs::CASES,
     maps::CASES,
     op_table::CASES,

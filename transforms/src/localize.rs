@@ -6,7 +6,7 @@
 
 use anyhow::Result;
 use smallvec::smallvec;
-use traxis_primitives::ops::{BinaryOp, Collective, CompareOp, Extreme, Reduce, ReduceOp};
+use traxis_primitives::ops::{BinaryOp, Collective, CompareOp, Dot, Extreme, Reduce, ReduceOp};
 use traxis_primitives::{Atom, Builder, DType, Graph, NamedAxis, Primitive, Scalar, Source};
 
 /// The body of a `pmap` over the devices `axis`, with its collectives reduced to exchanges.
@@ -18,6 +18,9 @@ pub fn localize(body: &Graph, axis: &NamedAxis) -> Result<Graph> {
     {
         Primitive::Reduce(reduce) if equation.primitive.uses_axis(axis) => {
             Ok(smallvec![Across { builder, axis }.reduce(reduce, operands[0])?])
+        }
+        Primitive::Dot(dot) if equation.primitive.uses_axis(axis) => {
+            Ok(smallvec![Across { builder, axis }.dot(dot, operands)?])
         }
         other => builder.apply(other.map_graphs(|nested| localize(nested, axis))?, operands),
     })?;
@@ -41,8 +44,20 @@ impl Across<'_> {
         let dtype = self.builder.type_of(x).dtype;
         let wide = self.builder.convert(x, dtype.accumulator())?;
         let partial = self.builder.reduce(reduce.op, wide, &reduce.positions())?;
+        self.combine(reduce.op, partial, dtype)
+    }
+
+    fn dot(&mut self, dot: &Dot, operands: &[Atom]) -> Result<Atom> {
+        let dtype = self.builder.type_of(operands[0]).dtype;
+        let [x, y] = [0, 1].map(|side| self.builder.convert(operands[side], dtype.accumulator()));
+        let partial = self.builder.single(Dot { names: Vec::new(), ..dot.clone() }, &[x?, y?])?;
+        self.combine(ReduceOp::Sum, partial, dtype)
+    }
+
+    /// `op` over the partial results of all devices, as `dtype`.
+    fn combine(&mut self, op: ReduceOp, partial: Atom, dtype: DType) -> Result<Atom> {
         let partials = self.gather(partial)?;
-        let total = self.builder.reduce(reduce.op, partials, &[0])?;
+        let total = self.builder.reduce(op, partials, &[0])?;
         self.builder.convert(total, dtype)
     }
 

@@ -64,13 +64,16 @@ impl Profile {
         Ok(())
     }
 
+    pub fn check_dtype(&self, dtype: DType) -> Result<()> {
+        ensure!(
+            self.supports(dtype),
+            "this GPU cannot compute in {dtype}; use `Device::cpu()`, which can, or a 32-bit type"
+        );
+        Ok(())
+    }
+
     pub fn check_kernel(&self, kernel: &Kernel) -> Result<()> {
-        for dtype in kernel.nodes.iter().map(|(id, _)| kernel.nodes.dtype(id)) {
-            ensure!(
-                self.supports(dtype),
-                "this GPU cannot compute in {dtype}; use `Device::cpu()`, which can, or a 32-bit type"
-            );
-        }
+        kernel.nodes.iter().try_for_each(|(id, _)| self.check_dtype(kernel.nodes.dtype(id)))?;
         let passes = kernel.passes();
         let loops = passes.iter().map(|pass| &pass.axes).chain([&kernel.parallel, &kernel.row]);
         ensure!(

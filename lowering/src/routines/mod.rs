@@ -4,6 +4,8 @@
 //! such as a small product into a fusable sum. What remains is *planned* as launches of
 //! [`Routine`]s on stored operands.
 
+pub(crate) mod dot;
+
 use std::fmt::Display;
 
 use anyhow::Result;
@@ -21,10 +23,14 @@ pub(crate) trait Algorithm: Display {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Routine {}
+pub(crate) enum Routine {
+    Matmul(dot::Matmul),
+}
 
 impl Routine {
     pub fn algorithm(&self) -> &dyn Algorithm {
-        match *self {}
+        match self {
+            Routine::Matmul(matmul) => matmul,
+        }
     }
 }

@@ -91,13 +91,14 @@ impl<'a> Analysis<'a> {
             facts[var] = Facts { passing: passing.clone(), sources: fresh(), ..Facts::default() };
         }
         let (mut order, mut sweeps) = (Vec::new(), FxHashMap::<_, Vec<Var>>::default());
+        let strided = read_by_strides(graph);
         for equation in graph.equations() {
             let operands = equation.inputs.iter().filter_map(|atom| atom.var());
             let level = operands.map(|var| facts[var].level).max().unwrap_or(0);
             // Within a level nothing waits for a reduction or a step, so those can go last.
             order.push(((level, Role::of(&equation.primitive)), equation));
             for &var in &equation.outputs {
-                facts[var] = describe(graph, equation, var, &facts, level);
+                facts[var] = describe(graph, equation, var, &facts, level, strided[var]);
                 if facts[var].sources == 0 && equation.inputs.len() != 1 {
                     facts[var].sources = fresh();
                 }
@@ -124,12 +125,29 @@ impl<'a> Analysis<'a> {
     }
 }
 
+/// The operands of matrix products, and what they are movements of. A product packs its operands
+/// as it goes, so a reordered copy would gain nothing. The graph's own results are left out.
+fn read_by_strides(graph: &Graph) -> VarMap<bool> {
+    let mut strided = VarMap::new(graph, false);
+    for equation in graph.equations().iter().rev() {
+        let reads = match equation.primitive {
+            Primitive::Dot(_) => true,
+            Primitive::Movement(_) => strided[equation.outputs[0]],
+            _ => false,
+        };
+        equation.inputs.iter().filter_map(|x| x.var()).for_each(|var| strided[var] |= reads);
+    }
+    graph.outputs().iter().filter_map(|x| x.var()).for_each(|var| strided[var] = false);
+    strided
+}
+
 fn describe(
     graph: &Graph,
     equation: &Equation,
     var: Var,
     known: &VarMap<Facts>,
     level: usize,
+    is_strided: bool,
 ) -> Facts {
     let vars = || equation.inputs.iter().filter_map(|atom| atom.var());
     let full_size = || vars().filter(|&x| graph[x].size() >= graph[var].size()).map(|x| &known[x]);
@@ -147,7 +165,9 @@ fn describe(
         }
         Primitive::Elementwise(op) => facts.cost += cost(*op),
         Primitive::Movement(movement) => {
-            if let Some(view) = vars().find_map(|x| view(graph, movement, x, var, known)) {
+            if let Some(view) =
+                vars().find_map(|x| view(graph, movement, x, var, known, is_strided))
+            {
                 (facts.passing, facts.is_view) = (Some(view), true);
             }
             if full_size().next().is_none() {
@@ -175,14 +195,20 @@ fn describe(
 
 /// Reshapes and broadcasts are stored as views. Slices and transposes are not: a view would keep
 /// more work and memory alive than the result needs, or leave its reordering to every reader.
+/// The exception is what [`read_by_strides`] finds, short of a slice of something yet to be computed.
 fn view(
     graph: &Graph,
     movement: &Movement,
     x: Var,
     result: Var,
     known: &VarMap<Facts>,
+    is_strided: bool,
 ) -> Option<Layout> {
-    let keeps_order = matches!(movement, Movement::Reshape { .. } | Movement::Broadcast { .. });
-    let layout = known[x].passing.as_ref().filter(|_| keeps_order)?;
+    let is_view = match movement {
+        Movement::Reshape { .. } | Movement::Broadcast { .. } => true,
+        Movement::Slice { .. } => is_strided && known[x].cost == 0,
+        _ => is_strided,
+    };
+    let layout = known[x].passing.as_ref().filter(|_| is_view)?;
     Some(layout.moved(&graph[x].shape, movement, &graph[result].shape)?.0)
 }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use traxis_primitives::{Atom, Atoms, Builder, Graph, Primitive, Source};
 
 use super::Place;
+use crate::routines::dot;
 
 /// `graph` with only primitives that are fused into kernels or planned as steps. The graphs nested
 /// in it are expanded when they are scheduled.
@@ -48,6 +49,7 @@ fn rule(
         Primitive::Pmap(pmap) if place.absorbs(pmap) => {
             builder.inline(&pmap.body, operands).map(Some)
         }
+        Primitive::Dot(op) => dot::expand(builder, op, operands, &place.target),
         _ => Ok(None),
     }
 }

@@ -18,7 +18,7 @@ use crate::kernel::{Kernel, Slot};
 use crate::launch::{Arguments, Binding, Body, Entry};
 use crate::layout::{Layout, Passing};
 use crate::plan::{Action, Operand, Plan, Step};
-use crate::routines::Routine;
+use crate::routines::{Routine, dot};
 use crate::runtime::Device;
 use crate::target::Target;
 use analysis::Analysis;
@@ -173,6 +173,7 @@ impl Planner<'_> {
                 Action::Pmap { plan: self.pmap(pmap, &inputs)?, pmap: pmap.clone() }
             }
             _ if self.plan.slots[outputs[0].0].0.size() == 0 => Action::Empty,
+            Primitive::Dot(op) => return dot::plan(self, op, &inputs, &outputs),
             Primitive::Elementwise(op) => Action::Scalar(*op),
             Primitive::Movement(movement) => Action::View(movement.clone()),
             Primitive::Collective(Collective::AxisIndex(_)) => Action::DeviceIndex,

@@ -2,6 +2,7 @@
 //! and reference meaning.
 
 mod collective;
+mod dot;
 mod elementwise;
 mod movement;
 mod pmap;
@@ -9,6 +10,7 @@ mod reduce;
 mod scalar;
 
 pub use collective::Collective;
+pub use dot::Dot;
 pub use elementwise::Elementwise;
 pub use movement::{Movement, Span};
 pub use pmap::{DeviceId, Pmap};

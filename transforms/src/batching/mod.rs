@@ -5,6 +5,7 @@
 //! Rules run when an operand has a batch axis or the primitive names the map's axis.
 
 mod collective;
+mod dot;
 mod reduce;
 mod shape;
 
@@ -115,6 +116,7 @@ impl Batcher<'_> {
             Primitive::Movement(op) => vec![self.movement(op, operands[0])?],
             Primitive::Iota { .. } => unreachable!("iota has no operand and names no axis"),
             Primitive::Reduce(op) => vec![self.reduce(op, operands[0])?],
+            Primitive::Dot(op) => vec![self.dot(op, operands)?],
             Primitive::Collective(op) => vec![self.collective(op, operands)?],
             Primitive::Pmap(op) => self.pmap(op, operands)?,
         })
