@@ -24,7 +24,7 @@ pub mod graph {
         Atom, Axis, AxisLevel, Equation, Graph, Kind, NamedAxis, Primitive, Scalar, Source, Type,
         Var, ops,
     };
-    pub use traxis_transforms::simplify;
+    pub use traxis_transforms::{break_sort_ties, extract_sort_keys, simplify};
 }
 
 /// What most programs need: `use traxis::prelude::*;`

@@ -33,6 +33,9 @@ pub const WORKLOADS: &[Workload] = workloads! {
     reduce argmax_long_rows "f32[256,65536]" / 1 |x| [x[0].argmax(1)];
     reduce argmax_short_rows "f32[2097152,8]" / 1 |x| [x[0].argmax(1)];
     reduce minloc_max_sum "f32[256,256,256]" / 4 |x| [x[0].min(..), x[0].argmin(..), x[0].max(..), x[0].sum(..)];
+    order stable_argsort "f32[64,8732]" / 4 |x| [x[0].argsort(1)];
+    order sort_columns "i32[64,8732]" / 1 |x| [x[0].sort(0)];
+    order top_k "f32[128,32000]" / 32 |x| <[Array; 2]>::from(x[0].top_k(40));
     fused layer_norm "f32[8192,1024] ~f32[1024] ~f32[1024]" / 8 |x| [vmap(layer_norm).in_axes((0, None, None)).call((&x[0], &x[1], &x[2]))];
     fused adam "f32[4194304] f32[4194304] f32[4194304] f32[4194304]" / 8 |x| adam(&x[0], &x[1], &x[2], &x[3]);
     fused stencil "f32[2048,2048]" / 4 |x| [stencil(&x[0])];

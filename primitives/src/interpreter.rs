@@ -146,6 +146,7 @@ impl Lanes {
             }),
             Primitive::Reduce(op) => op.evaluate(self, &operands, &types[0])?,
             Primitive::Dot(op) => op.evaluate(self, &operands, &types[0])?,
+            Primitive::Order(op) => operands.iter().map(|x| op.evaluate(x, types)).collect(),
             Primitive::Collective(op) => op.evaluate(self, &operands, &types[0])?,
             Primitive::Pmap(op) => op.evaluate(self, &operands, types)?,
         })

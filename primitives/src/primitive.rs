@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use smallvec::{SmallVec, smallvec};
 
-use crate::ops::{Collective, Dot, Elementwise, Movement, Pmap, Reduce};
+use crate::ops::{Collective, Dot, Elementwise, Movement, Order, Pmap, Reduce};
 use crate::{DType, Graph, NamedAxis, Tuple, Type};
 
 /// A short list of types.
@@ -29,6 +29,8 @@ pub enum Primitive {
     Reduce(Reduce),
     /// A contraction over named and positional axes.
     Dot(Dot),
+    /// A sort or top-k along one axis.
+    Order(Order),
     /// An operation on named axes alone.
     Collective(Collective),
     /// A graph run on each of several devices.
@@ -44,6 +46,7 @@ impl Primitive {
             Primitive::Iota { .. } => "iota",
             Primitive::Reduce(op) => op.name(),
             Primitive::Dot(op) => op.name(),
+            Primitive::Order(op) => op.name(),
             Primitive::Collective(op) => op.name(),
             Primitive::Pmap(_) => "pmap",
         }
@@ -59,6 +62,7 @@ impl Primitive {
             }
             Primitive::Reduce(op) => op.parameters(),
             Primitive::Dot(op) => op.parameters(),
+            Primitive::Order(op) => op.parameters(),
             Primitive::Collective(op) => op.parameters(),
             Primitive::Pmap(op) => op.parameters(),
         }
@@ -67,6 +71,7 @@ impl Primitive {
     /// The graphs nested in this primitive.
     pub fn graphs(&self) -> Vec<&Graph> {
         match self {
+            Primitive::Order(op) => op.comparator().into_iter().collect(),
             Primitive::Pmap(pmap) => vec![&pmap.body],
             _ => Vec::new(),
         }
@@ -75,6 +80,7 @@ impl Primitive {
     /// This primitive with each nested graph replaced by one of the same signature.
     pub fn map_graphs(&self, mut rewrite: impl FnMut(&Graph) -> Result<Graph>) -> Result<Self> {
         Ok(match self {
+            Primitive::Order(op) => op.clone().map_comparator(rewrite)?.into(),
             Primitive::Pmap(pmap) => pmap.with_body(rewrite(&pmap.body)?).into(),
             _ => self.clone(),
         })
@@ -110,6 +116,7 @@ impl Primitive {
             }
             Primitive::Reduce(op) => smallvec![op.output_type(only(operands)?)?],
             Primitive::Dot(op) => smallvec![op.output_type(operands)?],
+            Primitive::Order(op) => op.output_types(operands)?,
             Primitive::Collective(op) => smallvec![op.output_type(operands)?],
             Primitive::Pmap(op) => op.output_types(operands)?,
         };
@@ -140,4 +147,4 @@ macro_rules! families {
     )*};
 }
 
-families!(Movement, Reduce, Dot, Collective, Pmap);
+families!(Movement, Reduce, Dot, Order, Collective, Pmap);

@@ -4,16 +4,19 @@
 //! - [`pmap`] substitutes a (device, lane) pair for an axis, and batches the lanes.
 //! - [`localize`] rewrites collectives across devices as local work around an exchange.
 //! - [`simplify`] folds constants, merges common subexpressions and drops dead code.
+//! - [`extract_sort_keys`] and [`break_sort_ties`] fit sorts to the kernels that run them.
 //!
 //! This crate knows nothing of tracing or of what a device is.
 
 mod batching;
 mod dead_code;
 mod localize;
+mod order;
 mod placement;
 mod simplify;
 
 pub use batching::{Map, VaryingResult, vmap};
 pub use localize::localize;
+pub use order::{break_sort_ties, extract_sort_keys};
 pub use placement::pmap;
 pub use simplify::simplify;

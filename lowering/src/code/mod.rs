@@ -7,6 +7,7 @@
 mod arithmetic;
 mod builder;
 mod combine;
+mod graph;
 mod loops;
 mod scope;
 mod value;
@@ -18,6 +19,7 @@ use traxis_primitives::{DType, Scalar};
 pub(crate) use arithmetic::{cost, register_dtype, storage_dtype, turns};
 pub(crate) use builder::{Builder, Machine};
 pub(crate) use combine::State;
+pub(crate) use graph::evaluate;
 pub(crate) use loops::{Lanes, Team};
 pub(crate) use scope::Scope;
 pub(crate) use value::{Cells, Val};

@@ -5,6 +5,7 @@
 //! [`Routine`]s on stored operands.
 
 pub(crate) mod dot;
+pub(crate) mod order;
 
 use std::fmt::Display;
 
@@ -25,12 +26,14 @@ pub(crate) trait Algorithm: Display {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Routine {
     Matmul(dot::Matmul),
+    Sort(order::SortPass),
 }
 
 impl Routine {
     pub fn algorithm(&self) -> &dyn Algorithm {
         match self {
             Routine::Matmul(matmul) => matmul,
+            Routine::Sort(pass) => pass,
         }
     }
 }

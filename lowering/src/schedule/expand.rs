@@ -4,11 +4,12 @@ use anyhow::Result;
 use traxis_primitives::{Atom, Atoms, Builder, Graph, Primitive, Source};
 
 use super::Place;
-use crate::routines::dot;
+use crate::routines::{dot, order};
 
 /// `graph` with only primitives that are fused into kernels or planned as steps. The graphs nested
 /// in it are expanded when they are scheduled.
 pub(super) fn expand(graph: &Graph, place: &Place<'_>) -> Result<Graph> {
+    let graph = &*order::prepare(graph, &place.target)?;
     let mut builder = Builder::new(Source::caller());
     let inputs = builder.inputs(graph.input_types());
     let outputs = inline(&mut builder, graph, &inputs, place)?;
@@ -50,6 +51,7 @@ fn rule(
             builder.inline(&pmap.body, operands).map(Some)
         }
         Primitive::Dot(op) => dot::expand(builder, op, operands, &place.target),
+        Primitive::Order(op) => order::expand(builder, op, operands, &place.target),
         _ => Ok(None),
     }
 }

@@ -18,7 +18,7 @@ use crate::kernel::{Kernel, Slot};
 use crate::launch::{Arguments, Binding, Body, Entry};
 use crate::layout::{Layout, Passing};
 use crate::plan::{Action, Operand, Plan, Step};
-use crate::routines::{Routine, dot};
+use crate::routines::{Routine, dot, order};
 use crate::runtime::Device;
 use crate::target::Target;
 use analysis::Analysis;
@@ -174,6 +174,7 @@ impl Planner<'_> {
             }
             _ if self.plan.slots[outputs[0].0].0.size() == 0 => Action::Empty,
             Primitive::Dot(op) => return dot::plan(self, op, &inputs, &outputs),
+            Primitive::Order(op) => return order::plan(self, op, &inputs, outputs[0]),
             Primitive::Elementwise(op) => Action::Scalar(*op),
             Primitive::Movement(movement) => Action::View(movement.clone()),
             Primitive::Collective(Collective::AxisIndex(_)) => Action::DeviceIndex,

@@ -58,10 +58,11 @@ macro_rules! array_ops {
 
 mod core;
 mod dense;
+mod order;
 mod scalar;
 
 fn array_ops() -> impl Iterator<Item = &'static ArrayOp> {
-    [core::OPS, dense::OPS].into_iter().flatten()
+    [core::OPS, dense::OPS, order::OPS].into_iter().flatten()
 }
 
 /// Every pair of the type's edge values, in an array with whole vectors and a tail.
@@ -169,7 +170,8 @@ fn every_primitive_has_a_case() -> Result<()> {
         .chain(BinaryOp::ALL.iter().map(|op| op.name()))
         .chain(CompareOp::ALL.iter().map(|op| op.name()));
     let others = "select convert bitcast broadcast reshape transpose slice reverse iota reduce_sum reduce_prod \
-        reduce_min reduce_max argmin argmax psum pprod pmin pmax pargmin pargmax axis_index dot pdot";
+        reduce_min reduce_max argmin argmax psum pprod pmin pmax pargmin pargmax axis_index dot pdot \
+        sort argsort top_k";
     let missing: Vec<_> =
         scalar.chain(others.split_whitespace()).filter(|name| !seen.contains(name)).collect();
     assert!(missing.is_empty(), "no case uses {missing:?}");

@@ -6,6 +6,7 @@
 
 mod collective;
 mod dot;
+mod order;
 mod reduce;
 mod shape;
 
@@ -117,6 +118,7 @@ impl Batcher<'_> {
             Primitive::Iota { .. } => unreachable!("iota has no operand and names no axis"),
             Primitive::Reduce(op) => vec![self.reduce(op, operands[0])?],
             Primitive::Dot(op) => vec![self.dot(op, operands)?],
+            Primitive::Order(op) => self.order(op, operands)?,
             Primitive::Collective(op) => vec![self.collective(op, operands)?],
             Primitive::Pmap(op) => self.pmap(op, operands)?,
         })
