@@ -2,6 +2,7 @@
 
 mod array;
 mod function;
+pub mod nn;
 mod ops;
 pub mod testing;
 mod trace;

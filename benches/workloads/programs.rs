@@ -1,5 +1,6 @@
 //! The workloads, in the shape of their JAX forms.
 
+use traxis::nn;
 use traxis::prelude::*;
 
 pub struct Workload {
@@ -36,6 +37,8 @@ pub const WORKLOADS: &[Workload] = workloads! {
     order stable_argsort "f32[64,8732]" / 4 |x| [x[0].argsort(1)];
     order sort_columns "i32[64,8732]" / 1 |x| [x[0].sort(0)];
     order top_k "f32[128,32000]" / 32 |x| <[Array; 2]>::from(x[0].top_k(40));
+    fused gelu "f32[8388608]" / 8 |x| [gelu(&x[0])];
+    fused softmax "f32[4096,2048]" / 8 |x| [vmap(|row: Array| nn::softmax(row, -1)).call(&x[0])];
     fused layer_norm "f32[8192,1024] ~f32[1024] ~f32[1024]" / 8 |x| [vmap(layer_norm).in_axes((0, None, None)).call((&x[0], &x[1], &x[2]))];
     fused adam "f32[4194304] f32[4194304] f32[4194304] f32[4194304]" / 8 |x| adam(&x[0], &x[1], &x[2], &x[3]);
     fused stencil "f32[2048,2048]" / 4 |x| [stencil(&x[0])];
@@ -67,6 +70,10 @@ fn nearest(queries: &Array, points: &Array) -> Array {
 fn batch_norm(x: &Array) -> Array {
     let centred = x - pmean(x, "b");
     &centred * (pmean(centred.square(), "b") + 1e-5).rsqrt()
+}
+
+fn gelu(x: &Array) -> Array {
+    0.5 * x * (1 + (0.7978846 * (x + 0.044715 * x * x * x)).tanh())
 }
 
 fn layer_norm(x: &Array, gain: &Array, bias: &Array) -> Array {

@@ -37,6 +37,12 @@ fn remainder_and_excess(x: Array, y: &Array) -> Result<(Array, Array)> {
     Ok((remainder, is_off))
 }
 
+/// The truncated quotient that leaves this truncated remainder.
+fn whole_quotient(x: Array, y: Array, remainder: Array) -> Result<Array> {
+    let exact = if remainder.held()?.0.is_float() { x - remainder } else { x };
+    Ok(arithmetic(BinaryOp::Div, exact, y)?.round())
+}
+
 /// The remainder with the sign of the divisor.
 pub(super) fn floored_remainder(x: Array, y: Array) -> Result<Array> {
     fused((x, y), |(x, y)| {
@@ -78,6 +84,11 @@ pub fn maximum(x: impl Into<Array>, y: impl Into<Array>) -> Array {
     attempt(|| arithmetic(BinaryOp::Max, x.into(), y.into()))
 }
 
+/// `result`, but where one of `x` and `y` is NaN, the other.
+fn ignoring_nan(x: &Array, y: &Array, result: Array) -> Array {
+    select(x.is_nan(), y, select(y.is_nan(), x, result))
+}
+
 macro_rules! comparisons {
     ($($name:ident $op:ident $symbol:literal,)*) => {$(
         #[doc = concat!("`self ", $symbol, " other` for each pair of elements, as an array of bool.")]
@@ -96,6 +107,22 @@ impl Array {
         le Le "<=",
         gt Gt ">",
         ge Ge ">=",
+    }
+
+    /// `function` of this array, as one program.
+    #[track_caller]
+    pub(crate) fn composed(&self, function: impl Fn(Array) -> Result<Array>) -> Array {
+        attempt(|| fused(self.clone(), function))
+    }
+
+    /// `function` of this array and another, as one program.
+    #[track_caller]
+    pub(super) fn composed_with(
+        &self,
+        other: impl Into<Array>,
+        function: impl Fn(Array, Array) -> Result<Array>,
+    ) -> Array {
+        attempt(|| fused((self.clone(), other.into()), |(x, y)| function(x, y)))
     }
 
     /// `op` on each element, with integers taken as floats.
@@ -170,14 +197,50 @@ impl Array {
         self.rounded(UnaryOp::Round)
     }
 
+    /// The nearest whole number, with ties away from zero as in Rust.
+    #[track_caller]
+    pub fn round_away(&self) -> Array {
+        self.rounded(UnaryOp::RoundAway)
+    }
+
+    /// The whole part, rounded towards zero.
+    #[track_caller]
+    pub fn trunc(&self) -> Array {
+        self.composed(|x| Ok(select(x.lt(0), x.ceil(), x.floor())))
+    }
+
+    /// The quotient rounded towards zero, as Rust divides integers. For integers, `x / 0` is all
+    /// ones and `MIN / -1` is `MIN`.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// let x = Array::from(vec![7, -7]);
+    /// assert_eq!(x.trunc_div(2).to_vec::<i32>()?, [3, -3]);
+    /// assert_eq!(x.fmod(2).to_vec::<i32>()?, [1, -1]);
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn trunc_div(&self, divisor: impl Into<Array>) -> Array {
+        self.composed_with(divisor, |x, y| {
+            let remainder = x.fmod(&y);
+            whole_quotient(x, y, remainder)
+        })
+    }
+
+    /// The remainder with the sign of the dividend: Rust's `%`, which goes with
+    /// [`trunc_div`](Self::trunc_div).
+    #[track_caller]
+    pub fn fmod(&self, divisor: impl Into<Array>) -> Array {
+        attempt(|| arithmetic(BinaryOp::Rem, self.clone(), divisor.into()))
+    }
+
     /// The quotient rounded down: NumPy's `//`, which goes with `%`.
     #[track_caller]
     pub fn floor_div(&self, divisor: impl Into<Array>) -> Array {
         attempt(|| {
             fused((self.clone(), divisor.into()), |(x, y)| {
                 let (remainder, is_off) = remainder_and_excess(x.clone(), &y)?;
-                let exact = if remainder.held()?.0.is_float() { x - remainder } else { x };
-                let quotient = arithmetic(BinaryOp::Div, exact, y)?.round();
+                let quotient = whole_quotient(x, y, remainder)?;
                 Ok(select(is_off, &quotient - 1, quotient))
             })
         })
@@ -195,6 +258,18 @@ impl Array {
         maximum(self, other)
     }
 
+    /// The lesser of each pair of elements, ignoring NaN unless both are.
+    #[track_caller]
+    pub fn fmin(&self, other: impl Into<Array>) -> Array {
+        self.composed_with(other, |x, y| Ok(ignoring_nan(&x, &y, x.minimum(&y))))
+    }
+
+    /// The greater of each pair of elements, ignoring NaN unless both are.
+    #[track_caller]
+    pub fn fmax(&self, other: impl Into<Array>) -> Array {
+        self.composed_with(other, |x, y| Ok(ignoring_nan(&x, &y, x.maximum(&y))))
+    }
+
     /// Each element limited to the range from `low` to `high`. NaN stays NaN.
     #[track_caller]
     pub fn clip(&self, low: impl Into<Array>, high: impl Into<Array>) -> Array {
@@ -209,5 +284,23 @@ impl Array {
     #[track_caller]
     pub fn is_nan(&self) -> Array {
         self.ne(self)
+    }
+
+    /// Whether each element is infinite, of either sign.
+    #[track_caller]
+    pub fn is_inf(&self) -> Array {
+        self.composed(|x| Ok(x.abs().eq(f64::INFINITY)))
+    }
+
+    /// Whether each element is neither infinite nor NaN.
+    #[track_caller]
+    pub fn is_finite(&self) -> Array {
+        self.composed(|x| Ok(x.abs().lt(f64::INFINITY)))
+    }
+
+    /// -1, 0 or 1 for each element. A float zero keeps its sign, and NaN stays NaN.
+    #[track_caller]
+    pub fn sign(&self) -> Array {
+        attempt(|| broadcasting(UnaryOp::Sign, std::slice::from_ref(self)))
     }
 }

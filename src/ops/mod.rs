@@ -1,10 +1,12 @@
 //! The array language: NumPy-style functions and methods, composed from the primitives.
 
 mod axes;
+mod bits;
 mod collective;
 mod contract;
 mod create;
 mod elementwise;
+mod maths;
 mod operators;
 mod order;
 mod promote;

@@ -18,12 +18,14 @@ macro_rules! cases {
     };
 }
 
+mod accuracy;
 mod arrays;
 mod bad_input;
 mod caches;
 mod dense;
 mod graphs;
 mod maps;
+mod maths;
 mod op_table;
 mod random_programs;
 mod reductions;
@@ -34,12 +36,14 @@ mod threads;
 mod traps;
 
 const MODULES: &[&[Case]] = &[
+    accuracy::CASES,
     arrays::CASES,
     bad_input::CASES,
     caches::CASES,
     dense::CASES,
     graphs::CASES,
     maps::CASES,
+    maths::CASES,
     op_table::CASES,
     random_programs::CASES,
     reductions::CASES,

@@ -101,6 +101,19 @@ impl<'a> Val<'a> {
         self.unary(UnaryOp::Abs)
     }
 
+    pub fn floor(self) -> Self {
+        self.unary(UnaryOp::Floor)
+    }
+
+    pub fn sqrt(self) -> Self {
+        self.unary(UnaryOp::Sqrt)
+    }
+
+    /// `self * factor + term`; see [`Op::MulAdd`].
+    pub fn mul_add(self, factor: impl Operand<'a>, term: impl Operand<'a>) -> Self {
+        self.code.mul_add([self, factor.beside(self), term.beside(self)])
+    }
+
     /// `if_true` in the lanes where this holds, else `if_false`.
     pub fn select(self, if_true: Self, if_false: impl Operand<'a>) -> Self {
         self.code.apply(Elementwise::Select, &[self, if_true, if_false.beside(if_true)])

@@ -9,6 +9,7 @@ mod order;
 mod pmap;
 mod reduce;
 mod scalar;
+mod special;
 
 pub use collective::Collective;
 pub use dot::Dot;

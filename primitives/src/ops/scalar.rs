@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use super::special;
 use crate::{DType, Kind, Scalar};
 
 /// The element types that a scalar function takes.
@@ -71,14 +72,45 @@ scalar_ops! {
     UnaryOp {
         Neg "neg" Number,
         Abs "abs" Number,
+        /// -1, 0 or 1. A float zero keeps its sign, and NaN stays NaN.
+        Sign "sign" Number,
         Not "not" Bits,
+        PopulationCount "population_count" Integer,
+        LeadingZeros "leading_zeros" Integer,
         Floor "floor" Float,
         Ceil "ceil" Float,
         /// To the nearest whole number, ties to even.
         Round "round" Float,
+        /// To the nearest whole number, ties away from zero.
+        RoundAway "round_away" Float,
         Sqrt "sqrt" Float,
         /// The reciprocal of the square root.
         Rsqrt "rsqrt" Float,
+        Cbrt "cbrt" Float,
+        Exp "exp" Float,
+        Expm1 "expm1" Float,
+        Log "log" Float,
+        /// Exact for powers of two, which a quotient of logarithms is not.
+        Log2 "log2" Float,
+        Log1p "log1p" Float,
+        Logistic "logistic" Float,
+        Sin "sin" Float,
+        Cos "cos" Float,
+        Tan "tan" Float,
+        Asin "asin" Float,
+        Acos "acos" Float,
+        Atan "atan" Float,
+        Sinh "sinh" Float,
+        Cosh "cosh" Float,
+        Tanh "tanh" Float,
+        Asinh "asinh" Float,
+        Acosh "acosh" Float,
+        Atanh "atanh" Float,
+        Erf "erf" Float,
+        Erfc "erfc" Float,
+        ErfInv "erf_inv" Float,
+        Lgamma "lgamma" Float,
+        Digamma "digamma" Float,
     }
 }
 
@@ -103,6 +135,12 @@ scalar_ops! {
         ShiftLeft "shift_left" Integer,
         /// Arithmetic for signed types. A count outside the width gives 0 or the sign.
         ShiftRight "shift_right" Integer,
+        /// With the special cases of C's `pow`.
+        Pow "pow" Float,
+        /// The angle of the point whose `y` is the first operand and whose `x` is the second.
+        Atan2 "atan2" Float,
+        /// The neighbour of the first operand on the side of the second.
+        NextAfter "nextafter" Float,
     }
 }
 
@@ -128,12 +166,44 @@ impl UnaryOp {
             UnaryOp::Neg => Scalar::integer(dtype, -x.to_i128()),
             UnaryOp::Abs if dtype.is_float() => float(f64::abs),
             UnaryOp::Abs => Scalar::integer(dtype, x.to_i128().abs()),
+            UnaryOp::Sign if dtype.is_float() => float(|x| if x == 0.0 { x } else { x.signum() }),
+            UnaryOp::Sign => Scalar::integer(dtype, x.to_i128().signum()),
+            UnaryOp::PopulationCount => Scalar::integer(dtype, x.bits().count_ones().into()),
+            UnaryOp::LeadingZeros => {
+                Scalar::integer(dtype, (x.bits().leading_zeros() + dtype.bits() - 64).into())
+            }
             UnaryOp::Not => Scalar::from_bits(dtype, !x.bits()),
             UnaryOp::Floor => float(f64::floor),
             UnaryOp::Ceil => float(f64::ceil),
             UnaryOp::Round => float(f64::round_ties_even),
+            UnaryOp::RoundAway => float(f64::round),
             UnaryOp::Sqrt => float(f64::sqrt),
             UnaryOp::Rsqrt => float(|x| x.sqrt().recip()),
+            UnaryOp::Cbrt => float(libm::cbrt),
+            UnaryOp::Exp => float(f64::exp),
+            UnaryOp::Expm1 => float(f64::exp_m1),
+            UnaryOp::Log => float(f64::ln),
+            UnaryOp::Log2 => float(f64::log2),
+            UnaryOp::Log1p => float(f64::ln_1p),
+            UnaryOp::Logistic => float(|x| x.min(0.0).exp() / (1.0 + (-x.abs()).exp())),
+            // Some C libraries lose digits for huge angles near a multiple of π/2.
+            UnaryOp::Sin => float(libm::sin),
+            UnaryOp::Cos => float(libm::cos),
+            UnaryOp::Tan => float(libm::tan),
+            UnaryOp::Asin => float(f64::asin),
+            UnaryOp::Acos => float(f64::acos),
+            UnaryOp::Atan => float(f64::atan),
+            UnaryOp::Sinh => float(f64::sinh),
+            UnaryOp::Cosh => float(f64::cosh),
+            UnaryOp::Tanh => float(f64::tanh),
+            UnaryOp::Asinh => float(libm::asinh),
+            UnaryOp::Acosh => float(|x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
+            UnaryOp::Atanh => float(libm::atanh),
+            UnaryOp::Erf => float(libm::erf),
+            UnaryOp::Erfc => float(libm::erfc),
+            UnaryOp::ErfInv => float(special::erf_inv),
+            UnaryOp::Lgamma => float(libm::lgamma),
+            UnaryOp::Digamma => float(special::digamma),
         }
     }
 }
@@ -164,8 +234,23 @@ impl BinaryOp {
             BinaryOp::Xor => integer(|x, y| x ^ y),
             BinaryOp::ShiftLeft => Scalar::integer(dtype, x.to_i128() << count),
             BinaryOp::ShiftRight => Scalar::integer(dtype, x.to_i128() >> count),
+            BinaryOp::Pow => float(f64::powf),
+            BinaryOp::Atan2 => float(f64::atan2),
+            BinaryOp::NextAfter => next_after(x, y),
         }
     }
+}
+
+fn next_after(x: Scalar, y: Scalar) -> Scalar {
+    let (dtype, from, to) = (x.dtype(), x.to_f64(), y.to_f64());
+    let bits = match from.partial_cmp(&to) {
+        None => return Scalar::float(dtype, f64::NAN),
+        Some(Ordering::Equal) => y.bits(),
+        Some(_) if from == 0.0 => Scalar::float(dtype, 0f64.copysign(to)).bits() + 1,
+        Some(order) if order.is_lt() == (from > 0.0) => x.bits() + 1,
+        Some(_) => x.bits() - 1,
+    };
+    Scalar::from_bits(dtype, bits)
 }
 
 impl CompareOp {

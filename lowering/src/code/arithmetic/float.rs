@@ -3,6 +3,7 @@
 use traxis_primitives::ops::{BinaryOp, Elementwise};
 use traxis_primitives::{DType, Scalar};
 
+use super::{exponential, trigonometric};
 use crate::code::{Input, Op, Val};
 
 pub(super) fn binary<'a>(op: BinaryOp, x: Val<'a>, y: Val<'a>) -> Val<'a> {
@@ -10,6 +11,8 @@ pub(super) fn binary<'a>(op: BinaryOp, x: Val<'a>, y: Val<'a>) -> Val<'a> {
         BinaryOp::Min | BinaryOp::Max if x.code.machine.ieee => ieee_extreme(op, x, y),
         BinaryOp::Min | BinaryOp::Max => bitwise_extreme(op, x, y),
         BinaryOp::Rem => remainder(x, y),
+        BinaryOp::Pow => exponential::pow(x.opaque(), y.opaque()).opaque(),
+        BinaryOp::Atan2 => trigonometric::atan2(x.opaque(), y.opaque()),
         _ if x.code.machine.ieee => x.code.apply(op, &[x, y]),
         _ => {
             // Shader compilers turn `x - x` into 0, and `(a + b) - a` into `b`.
@@ -80,9 +83,36 @@ fn remainder<'a>(x: Val<'a>, y: Val<'a>) -> Val<'a> {
 }
 
 impl<'a> Val<'a> {
+    /// `single` if this is an f32, and `double` if it is an f64.
+    pub(super) fn by_width<T>(self, single: T, double: T) -> T {
+        if self.dtype() == DType::F64 { double } else { single }
+    }
+
+    pub(super) fn exponent_bias(self) -> u32 {
+        self.by_width(f32::MAX_EXP, f64::MAX_EXP) as u32 - 1
+    }
+
+    /// This float, or `bound` if that is greater. On an IEEE machine NaN stays NaN.
+    pub(super) fn at_least(self, bound: f64) -> Self {
+        self.like(bound).max(self)
+    }
+
+    /// This float, or `bound` if that is less. On an IEEE machine NaN stays NaN.
+    pub(super) fn at_most(self, bound: f64) -> Self {
+        self.like(bound).min(self)
+    }
+
+    /// The whole number nearest to `self * factor`: as a float, and plus `offset` in the low bits
+    /// of an integer. It is the rounding of a sum with a float whose last place is worth 1.
+    pub(super) fn nearest_multiple(self, factor: f64, offset: u32) -> (Self, Self) {
+        let shifter = 1.5 * 2f64.powi(self.fraction_bits() as i32) + f64::from(offset);
+        let sum = self.mul_add(factor, shifter).opaque();
+        ((sum - shifter).opaque(), sum.unsigned())
+    }
+
     /// The number of stored bits in this float's significand.
     pub fn fraction_bits(self) -> u32 {
-        if self.dtype() == DType::F64 { f64::MANTISSA_DIGITS - 1 } else { f32::MANTISSA_DIGITS - 1 }
+        self.by_width(f32::MANTISSA_DIGITS, f64::MANTISSA_DIGITS) - 1
     }
 
     /// The bits of this float without its sign, which order as its absolute value does.

@@ -238,6 +238,7 @@ impl Translator<'_> {
             (BinaryOp::ShiftLeft, _) => ins.ishl(x, y),
             (BinaryOp::ShiftRight, true) => ins.sshr(x, y),
             (BinaryOp::ShiftRight, false) => ins.ushr(x, y),
+            _ => unreachable!("{op:?} is expanded before instructions are selected"),
         }
     }
 
