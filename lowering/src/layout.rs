@@ -4,6 +4,8 @@ use smallvec::SmallVec;
 use traxis_primitives::ops::Movement;
 use traxis_primitives::{Shape, row_major_strides};
 
+use crate::kernel::Index;
+
 pub(crate) type Strides = SmallVec<[isize; 4]>;
 
 /// What compiled code knows of an array's place in memory. The offset of its first element is not
@@ -25,6 +27,11 @@ impl Layout {
     pub(crate) fn new(shape: &[usize], mut strides: Strides, shifted: bool) -> Self {
         strides.iter_mut().zip(shape).filter(|(_, n)| **n == 1).for_each(|(k, _)| *k = 0);
         Self { strides, shifted }
+    }
+
+    /// The position of the element at `index`, counted from the first.
+    pub(crate) fn position(&self, index: &[Index]) -> Index {
+        Index::dot(index, self.strides.iter().map(|&k| k as i64))
     }
 
     /// Whether the elements are in row-major order, with no gaps.
@@ -63,6 +70,10 @@ impl Layout {
                     shift += *k * span.start as isize;
                     *k *= if span.len > 1 { span.step as isize } else { 1 };
                 }
+            }
+            &Movement::Windows { axis, size, stride, dilation } => {
+                strides.push(if size > 1 { strides[axis] * dilation as isize } else { 0 });
+                strides[axis] *= if to[axis] > 1 { stride as isize } else { 1 };
             }
             Movement::Reverse { axes } => {
                 for &axis in axes {

@@ -3,13 +3,14 @@
 use std::fmt::{self, Display, Formatter};
 
 use indexmap::IndexSet;
-use traxis_primitives::ops::{Elementwise, Movement, Pmap};
+use traxis_primitives::ops::{Elementwise, Movement, Pmap, Print};
 use traxis_primitives::{Primitive, Scalar, Tuple, Type};
 
 use crate::gpu::Shader;
 use crate::kernel::Slot;
 use crate::launch::{Arguments, Body, Entry};
 use crate::layout::Passing;
+use crate::runtime::Buffer;
 use crate::target::Target;
 
 #[derive(Clone, Copy)]
@@ -32,6 +33,17 @@ pub(crate) enum Action {
     /// An array with no elements.
     Empty,
     View(Movement),
+    Constant(Buffer),
+    /// The operand's memory if nothing else holds it, or else a copy, for the next kernel to update.
+    Overwrite,
+    Print(Print),
+    Cond(Vec<Plan>),
+    While {
+        constants: usize,
+        max_turns: Option<usize>,
+        /// The condition and the body.
+        plans: Box<[Plan; 2]>,
+    },
     Launch {
         /// As printed: with the slots of the plan.
         body: Body,
@@ -44,6 +56,17 @@ pub(crate) enum Action {
         pmap: std::sync::Arc<Pmap>,
         plan: Plan,
     },
+}
+
+impl Action {
+    pub fn plans(&self) -> &[Plan] {
+        match self {
+            Action::Cond(branches) => branches,
+            Action::While { plans, .. } => &plans[..],
+            Action::Pmap { plan, .. } => std::slice::from_ref(plan),
+            _ => &[],
+        }
+    }
 }
 
 pub(crate) struct Step {
@@ -66,12 +89,13 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// This plan, and those of the `pmap`s in it.
+    pub(crate) fn is_array(&self, operand: Operand) -> bool {
+        operand.slot().is_some_and(|slot| self.slots[slot.0].1.is_some())
+    }
+
+    /// This plan, and all that are nested in it.
     pub(crate) fn plans(&self) -> Vec<&Plan> {
-        let nested = self.steps.iter().flat_map(|step| match &step.action {
-            Action::Pmap { plan, .. } => plan.plans(),
-            _ => Vec::new(),
-        });
+        let nested = self.steps.iter().flat_map(|step| step.action.plans()).flat_map(Plan::plans);
         [self].into_iter().chain(nested).collect()
     }
 
@@ -89,7 +113,7 @@ impl Plan {
         ty.size() * ty.dtype.size()
     }
 
-    /// The number of kernels that each device launches.
+    /// The number of kernels that each device launches. Here and below, the body of a loop counts once.
     pub fn kernel_count(&self) -> usize {
         self.total(|_, _, _| 1)
     }
@@ -159,15 +183,25 @@ impl Display for Plan {
                     format!("{}{operands}", routine.algorithm())
                 }
                 Action::Exchange => format!("exchange{operands}"),
-                Action::Pmap { pmap, plan } => {
-                    format!(
-                        "pmap on {}{operands}{}",
-                        Tuple(&pmap.devices),
-                        format!("\n{plan}").replace('\n', "\n  ")
-                    )
-                }
+                Action::Constant(_) => "constant".into(),
+                Action::Overwrite => format!("take or copy{operands}"),
+                Action::Print(_) => format!("print{operands}"),
+                Action::Cond(_) => format!("cond{operands}"),
+                Action::While { .. } => format!("while{operands}"),
+                Action::Pmap { pmap, .. } => format!("pmap on {}{operands}", Tuple(&pmap.devices)),
             };
-            writeln!(f, "{} = {action}", self.binders(&step.outputs))?;
+            let nested: String = step
+                .action
+                .plans()
+                .iter()
+                .map(|plan| format!("\n{plan}").replace('\n', "\n  "))
+                .collect();
+            let results = if step.outputs.is_empty() {
+                String::new()
+            } else {
+                self.binders(&step.outputs) + " = "
+            };
+            writeln!(f, "{results}{action}{nested}")?;
         }
         write!(f, "outputs {}", Tuple(&self.outputs))
     }

@@ -16,6 +16,15 @@ pub(crate) struct Limits {
     pub rows: usize,
     /// The most steps that nested reductions may add to each turn of a loop.
     pub nested: usize,
+    /// The most turns that the loops of one invocation may make, if there is a bound.
+    pub turns: Option<usize>,
+    /// How many independent loops it takes to keep the device busy.
+    pub lanes: usize,
+    /// With fewer, the longest axis that a running reduction takes without cutting it into chunks.
+    pub chunk: usize,
+    /// Whether one thread walking a whole row is efficient. If not, threads are cheap and long
+    /// serial work is not.
+    pub walks_rows: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 
-use crate::ops::{BinaryOp, CompareOp, Elementwise, Movement, ReduceOp, UnaryOp};
+use crate::ops::{
+    BinaryOp, CompareOp, Coordinate, Elementwise, Gather, Movement, ReduceOp, UnaryOp,
+};
 use crate::{
     Atom, Atoms, Axis, DType, Equation, Graph, Positions, Primitive, Scalar, Source, Type, Types,
     Var, VarMap,
@@ -105,6 +107,24 @@ impl Builder {
         Ok(values.read(&graph.outputs, &literal))
     }
 
+    /// The graph that `body` builds from inputs of these types, attributed as this one's equations
+    /// now are.
+    pub fn nested(
+        &self,
+        types: impl IntoIterator<Item = Type>,
+        body: impl FnOnce(&mut Builder, &[Atom]) -> Result<Vec<Atom>>,
+    ) -> Result<Graph> {
+        let mut builder = Builder::new(self.source);
+        let inputs = builder.inputs(types);
+        let outputs = body(&mut builder, &inputs)?;
+        Ok(builder.finish(outputs))
+    }
+
+    /// The types of several operands.
+    pub fn types_of(&self, atoms: &[Atom]) -> Vec<Type> {
+        atoms.iter().map(|&atom| self.type_of(atom)).collect()
+    }
+
     /// The finished graph.
     pub fn finish(self, outputs: impl IntoIterator<Item = Atom>) -> Graph {
         let graph = Graph { outputs: outputs.into_iter().collect(), ..self.graph };
@@ -116,6 +136,17 @@ impl Builder {
 }
 
 impl Graph {
+    /// This graph with `rule` building what stands for each equation.
+    pub fn rewritten(
+        &self,
+        rule: impl FnMut(&mut Builder, &Equation, &[Atom]) -> Result<Atoms>,
+    ) -> Result<Graph> {
+        let rewrite = |builder: &mut Builder, inputs: &[Atom]| builder.rewrite(self, inputs, rule);
+        Ok(Builder::new(Source::caller())
+            .nested(self.input_types(), rewrite)?
+            .with_captures(self.captures))
+    }
+
     /// This graph with its last `count` inputs moved to the front.
     pub fn rotate_inputs(mut self, count: usize) -> Graph {
         self.inputs.rotate_right(count);
@@ -198,6 +229,36 @@ impl Builder {
     /// The elements of `x`, in row-major order, under another shape.
     pub fn reshape(&mut self, x: Atom, shape: &[usize]) -> Result<Atom> {
         self.movement(Movement::Reshape { shape: shape.into() }, x)
+    }
+
+    /// The indices `span` of one axis of `x`.
+    pub fn slice_axis(&mut self, x: Atom, axis: usize, span: crate::ops::Span) -> Result<Atom> {
+        self.movement(Movement::slice_axis(&self.type_of(x).shape, axis, span), x)
+    }
+
+    /// `x` with `axis` replaced by axes of these extents, which have the same product.
+    pub fn split_axis(&mut self, x: Atom, axis: usize, extents: &[usize]) -> Result<Atom> {
+        let shape = self.type_of(x).shape;
+        self.reshape(x, &[&shape[..axis], extents, &shape[axis + 1..]].concat())
+    }
+
+    /// The array of this shape with `value` everywhere.
+    pub fn full(&mut self, shape: &[usize], value: impl Into<Atom>) -> Result<Atom> {
+        self.broadcast(value.into(), shape, &[])
+    }
+
+    /// `x` stretched to `shape`, of which it has the leading axes or extent 1 on them.
+    pub fn stretch(&mut self, x: Atom, shape: &[usize]) -> Result<Atom> {
+        self.broadcast(x, shape, &(0..self.type_of(x).rank()).collect::<Positions>())
+    }
+
+    /// The slice of `x` at the scalar `index` along `axis`, without that axis.
+    pub fn index_axis(&mut self, x: Atom, axis: usize, index: Atom) -> Result<Atom> {
+        let space = self.type_of(x).without_axis(axis).shape;
+        self.single(
+            Gather { coordinates: Coordinate::slice(space.len(), axis), space },
+            &[x, index],
+        )
     }
 
     /// `x` with axis `from` moved to position `to`.

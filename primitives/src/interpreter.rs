@@ -70,34 +70,69 @@ impl Lanes {
         (0..sizes.iter().product()).map(peer).collect()
     }
 
-    /// One value for each lane, computed once for each group of peers along `axes` from the first
-    /// operand of all its members.
+    /// Results for each lane, computed once for each group of peers along `axes`.
+    pub(crate) fn share_all(
+        &self,
+        axes: &[NamedAxis],
+        combine: impl Fn(&[usize]) -> Vec<Tensor>,
+    ) -> Result<PerLane> {
+        let mut results = vec![None; self.count()];
+        for lane in 0..self.count() {
+            if results[lane].is_none() {
+                let peers = self.peers(lane, axes)?;
+                let shared = combine(&peers);
+                peers.into_iter().for_each(|peer| results[peer] = Some(shared.clone()));
+            }
+        }
+        Ok(results.into_iter().flatten().collect())
+    }
+
+    /// [`Self::share_all`] for one operand and one result.
     pub(crate) fn share(
         &self,
         axes: &[NamedAxis],
         operands: &PerLane,
         combine: impl Fn(&[Tensor]) -> Tensor,
     ) -> Result<PerLane> {
-        self.share_among(axes, |peers| {
-            combine(&peers.iter().map(|&peer| operands[peer][0].clone()).collect::<Vec<_>>())
+        self.share_all(axes, |peers| {
+            vec![combine(&peers.iter().map(|&peer| operands[peer][0].clone()).collect::<Vec<_>>())]
         })
     }
 
-    /// One value for each lane, computed once for each group of peers along `axes`.
-    pub(crate) fn share_among(
-        &self,
-        axes: &[NamedAxis],
-        combine: impl Fn(&[usize]) -> Tensor,
-    ) -> Result<PerLane> {
-        let mut results = vec![Vec::new(); self.count()];
-        for lane in 0..self.count() {
-            if results[lane].is_empty() {
-                let peers = self.peers(lane, axes)?;
-                let result = combine(&peers);
-                peers.into_iter().for_each(|peer| results[peer] = vec![result.clone()]);
-            }
+    /// Only the lanes at `positions`, which are in increasing order.
+    pub(crate) fn subset(&self, positions: &[usize]) -> Lanes {
+        Lanes {
+            axes: self.axes.clone(),
+            coordinates: positions.iter().map(|&lane| self.coordinates[lane].clone()).collect(),
         }
-        Ok(results)
+    }
+
+    /// Runs `each` on the lanes of an equation that has `shape` of them within every one of these.
+    pub(crate) fn divided(
+        &self,
+        shape: &[usize],
+        operands: &PerLane,
+        types: &[Type],
+        each: impl FnOnce(&Lanes, PerLane) -> Result<PerLane>,
+    ) -> Result<PerLane> {
+        if shape.is_empty() {
+            return each(self, operands.clone());
+        }
+        let count = shape.iter().product();
+        let own =
+            |all: &[Tensor], lane| all.iter().map(|x| x.lane(&unravel(lane, shape))).collect();
+        let inputs =
+            operands.iter().flat_map(|all| (0..count).map(|lane| own(all, lane))).collect();
+        let results = each(&self.nest(&NamedAxis::new("", count)), inputs)?;
+        let join = |outer: usize| {
+            let parts = |output: usize| {
+                results[outer * count..][..count]
+                    .iter()
+                    .flat_map(move |x| x[output].elements().iter().copied())
+            };
+            types.iter().enumerate().map(|(output, ty)| Tensor::new(ty, parts(output))).collect()
+        };
+        Ok((0..self.count()).map(join).collect())
     }
 
     /// These lanes, each divided into the members of `axis`.
@@ -113,6 +148,9 @@ impl Lanes {
     }
 
     pub(crate) fn run(&self, graph: &Graph, inputs: PerLane) -> Result<PerLane> {
+        if self.count() == 0 {
+            return Ok(Vec::new());
+        }
         let mut last_use = VarMap::new(graph, 0);
         let uses = graph.equations.iter().map(|equation| &equation.inputs[..]);
         for (step, atoms) in uses.chain([&graph.outputs[..]]).enumerate() {
@@ -148,6 +186,17 @@ impl Lanes {
             Primitive::Dot(op) => op.evaluate(self, &operands, &types[0])?,
             Primitive::Order(op) => operands.iter().map(|x| op.evaluate(x, types)).collect(),
             Primitive::Collective(op) => op.evaluate(self, &operands, &types[0])?,
+            Primitive::Constant(tensor) => each(&|_| tensor.clone()),
+            Primitive::Assemble(op) => each(&|x| op.evaluate(x, &types[0])),
+            Primitive::Gather(op) => each(&|x| op.evaluate(x, &types[0])),
+            Primitive::Scatter(op) => each(&|x| op.evaluate(x, &types[0])),
+            Primitive::Fold(op) => op.evaluate(self, &operands, types)?,
+            Primitive::Cumulative(op) => each(&|x| op.evaluate(&x[0])),
+            Primitive::Cond(op) => op.evaluate(self, &operands, types)?,
+            Primitive::While(op) => op.evaluate(self, &operands, types)?,
+            Primitive::Scan(op) => op.evaluate(self, &operands, types)?,
+            Primitive::Print(op) => op.evaluate(self, &operands)?,
+            Primitive::Custom(op) => self.run(&op.body, operands)?,
             Primitive::Pmap(op) => op.evaluate(self, &operands, types)?,
         })
     }

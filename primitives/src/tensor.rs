@@ -5,7 +5,7 @@ use ndarray::{ArcArray, ArrayViewD, IxDyn};
 use crate::{DType, Scalar, Shape, Type, unravel};
 
 /// A host array whose element type is known only at run time. Built for clarity, not speed.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tensor {
     dtype: DType,
     elements: ArcArray<Scalar, IxDyn>,
@@ -59,6 +59,15 @@ impl Tensor {
     /// The slice at `index` along `axis`, without that axis.
     pub fn index_axis(&self, axis: usize, index: usize) -> Self {
         Self::from_view(self.dtype, self.elements.index_axis(ndarray::Axis(axis), index))
+    }
+
+    /// What the lane at these coordinates sees: the leading axes indexed, or shared if of extent 1.
+    pub(crate) fn lane(&self, coordinates: &[usize]) -> Self {
+        let index = |view: ArrayViewD<'_, Scalar>, at: &usize| at % view.shape()[0];
+        let view = coordinates.iter().fold(self.view(), |view, at| {
+            view.clone().index_axis_move(ndarray::Axis(0), index(view, at))
+        });
+        Self::from_view(self.dtype, view)
     }
 
     /// The same elements under another shape.

@@ -178,7 +178,7 @@ impl Closure {
             leaf.weak = true;
             // Weak scalars stay on the host, even where an interpreter computed them.
             if let (true, Repr::Concrete { value, .. }) = (leaf.is_wide(), &mut leaf.repr) {
-                *value = Value::Scalar(value.to_tensor()?.elements()[0]);
+                *value = Value::Scalar(value.to_scalar()?);
             }
         }
         Ok(Flat::new(self.structure.clone(), leaves))

@@ -9,13 +9,17 @@
 //! This crate knows nothing of tracing or of what a device is.
 
 mod batching;
+mod chunks;
 mod dead_code;
+mod lanes;
 mod localize;
 mod order;
 mod placement;
 mod simplify;
 
 pub use batching::{Map, VaryingResult, vmap};
+pub use chunks::{lift_axis_indices, vmap_in_chunks};
+pub use lanes::{mask_lanes, select_branches, while_any};
 pub use localize::localize;
 pub use order::{break_sort_ties, extract_sort_keys};
 pub use placement::pmap;

@@ -6,8 +6,12 @@
 
 use anyhow::Result;
 use smallvec::smallvec;
-use traxis_primitives::ops::{BinaryOp, Collective, CompareOp, Dot, Extreme, Reduce, ReduceOp};
-use traxis_primitives::{Atom, Builder, DType, Graph, NamedAxis, Primitive, Scalar, Source};
+use traxis_primitives::ops::{
+    BinaryOp, Collective, CompareOp, Dot, Extreme, Fold, Reduce, ReduceOp,
+};
+use traxis_primitives::{
+    Atom, Atoms, Axis, Builder, DType, Graph, NamedAxis, Primitive, Scalar, Source,
+};
 
 /// The body of a `pmap` over the devices `axis`, with its collectives reduced to exchanges.
 pub fn localize(body: &Graph, axis: &NamedAxis) -> Result<Graph> {
@@ -21,6 +25,9 @@ pub fn localize(body: &Graph, axis: &NamedAxis) -> Result<Graph> {
         }
         Primitive::Dot(dot) if equation.primitive.uses_axis(axis) => {
             Ok(smallvec![Across { builder, axis }.dot(dot, operands)?])
+        }
+        Primitive::Fold(fold) if equation.primitive.uses_axis(axis) => {
+            Across { builder, axis }.fold(fold, operands)
         }
         other => builder.apply(other.map_graphs(|nested| localize(nested, axis))?, operands),
     })?;
@@ -59,6 +66,16 @@ impl Across<'_> {
         let partials = self.gather(partial)?;
         let total = self.builder.reduce(op, partials, &[0])?;
         self.builder.convert(total, dtype)
+    }
+
+    fn fold(&mut self, fold: &Fold, operands: &[Atom]) -> Result<Atoms> {
+        let axes = fold.axes.iter().filter(|axis| axis.named().is_none()).cloned().collect();
+        let partials = self
+            .builder
+            .apply(Fold { axes, parts: (0..operands.len()).collect(), ..fold.clone() }, operands)?;
+        let partials =
+            partials.into_iter().map(|partial| self.gather(partial)).collect::<Result<Atoms>>()?;
+        self.builder.apply(Fold { axes: smallvec![Axis::Position(0)], ..fold.clone() }, &partials)
     }
 
     /// Each device offers its best value and that value's global index, found in one pass. The

@@ -4,7 +4,7 @@
 //! it. The second is batched, and the first stays free in the body of a [`Pmap`] equation.
 
 use anyhow::{Result, ensure};
-use traxis_primitives::ops::{DeviceId, Dot, Pmap, Reduce};
+use traxis_primitives::ops::{DeviceId, Dot, Fold, Pmap, Reduce};
 use traxis_primitives::{Axis, AxisLevel, Builder, Equation, Graph, NamedAxis, Primitive, Source};
 
 use crate::{Map, vmap};
@@ -60,6 +60,9 @@ fn substitute(graph: &Graph, old: &NamedAxis, new: &[NamedAxis], source: Source)
             }
             Primitive::Dot(dot) => {
                 Dot { names: dot.names.iter().flat_map(expand).collect(), ..dot.clone() }.into()
+            }
+            Primitive::Fold(op) => {
+                Fold { axes: op.axes.iter().flat_map(expand_axis).collect(), ..op.clone() }.into()
             }
             Primitive::Collective(op) => {
                 op.with_axes(op.axes().iter().flat_map(expand).collect()).into()

@@ -2,14 +2,17 @@
 //! by the removal of dead code.
 //!
 //! No rewrite changes a result for any input, NaN, infinities and signed zeros included. So
-//! `x * 1` is `x`, but `x * 0` and the float `x + 0` stay.
+//! `x * 1` is `x`, but `x * 0` and the float `x + 0` stay. Calls with custom rules are inlined, so
+//! this comes after every other transform.
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
-use traxis_primitives::ops::{BinaryOp, Elementwise, Movement, Reduce, ReduceOp, UnaryOp};
+use traxis_primitives::ops::{
+    Assemble, BinaryOp, Elementwise, Movement, Reduce, ReduceOp, UnaryOp,
+};
 use traxis_primitives::{
-    Atom, Atoms, Builder, Graph, Primitive, Scalar, Shape, Source, Type, Types, Var,
+    Atom, Atoms, Builder, Equation, Graph, Primitive, Scalar, Shape, Source, Type, Types, Var,
 };
 
 use crate::dead_code::prune;
@@ -42,6 +45,16 @@ struct Simplifier<'a> {
 
 impl Simplifier<'_> {
     fn apply(&mut self, primitive: Primitive, operands: &[Atom]) -> Result<Atoms> {
+        if let Primitive::Custom(custom) = &primitive {
+            return self.inline(&custom.body, operands);
+        }
+        if let (Primitive::Cond(cond), Some(&Atom::Literal(index))) = (&primitive, operands.first())
+        {
+            return self.inline(&cond.branches[index.to_i128() as usize], &operands[1..]);
+        }
+        if primitive.has_effects() {
+            return self.builder.apply(primitive, operands);
+        }
         let types: Types = operands.iter().map(|&x| self.builder.type_of(x)).collect();
         let simpler = match (&primitive, &primitive.output_types(&types)?[..]) {
             (_, [ty]) if ty.size() == 0 => {
@@ -50,12 +63,33 @@ impl Simplifier<'_> {
             (Primitive::Elementwise(op), [ty]) => Some(self.elementwise(*op, operands, ty)?),
             (Primitive::Movement(op), [ty]) => self.movement(op, operands[0], ty)?,
             (Primitive::Reduce(op), [ty]) => self.reduce(op, operands[0], ty)?,
+            (Primitive::Assemble(op), [ty]) => self.assemble(op, operands, ty)?,
+            (Primitive::Scatter(_), _) if types[1].size() == 0 => Some(operands[0]),
             _ => None,
         };
         match simpler {
             Some(atom) => Ok(smallvec![atom]),
             None => self.intern(primitive, operands),
         }
+    }
+
+    fn inline(&mut self, graph: &Graph, operands: &[Atom]) -> Result<Atoms> {
+        let known = &mut *self.known;
+        let rule = |builder: &mut Builder, equation: &Equation, operands: &[Atom]| {
+            Simplifier { builder, known }.apply(equation.primitive.clone(), operands)
+        };
+        Ok(self.builder.rewrite(graph, operands, rule)?.into())
+    }
+
+    /// Leaves out empty blocks.
+    fn assemble(&mut self, op: &Assemble, operands: &[Atom], ty: &Type) -> Result<Option<Atom>> {
+        let blocks: Atoms =
+            operands.iter().copied().filter(|&x| self.builder.type_of(x).size() > 0).collect();
+        Ok(Some(match (op, &blocks[..]) {
+            (_, &[only]) => self.fill(only, &ty.shape)?,
+            (Assemble::Pad(_), &[x, _]) if self.builder.type_of(x) == *ty => x,
+            _ => self.intern(op.clone(), &blocks)?[0],
+        }))
     }
 
     /// Adds an equation, unless an equal one exists.

@@ -104,6 +104,11 @@ impl Builder {
         self.constants(scalar.into(), 1)
     }
 
+    /// A constant of any type, as a register holds it.
+    pub fn scalar(&self, scalar: Scalar) -> Val<'_> {
+        self.constant(scalar.convert(super::register_dtype(scalar.dtype())))
+    }
+
     fn constants(&self, scalar: Scalar, lanes: usize) -> Val<'_> {
         self.pure(Op::Constant(scalar), scalar.dtype(), lanes, &[])
     }

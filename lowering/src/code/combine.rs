@@ -3,7 +3,7 @@
 use traxis_primitives::ops::{BinaryOp, Elementwise, Extreme};
 use traxis_primitives::{DType, Scalar};
 
-use super::{Scope, Val, arithmetic, register_dtype};
+use super::{Scope, Val, arithmetic};
 use crate::kernel::{Combiner, Node, NodeId, Pass, Reduction};
 
 /// The accumulators of every reduction of a pass, one after another.
@@ -26,13 +26,15 @@ impl<'a> Scope<'a> {
             let dtype = |part: usize| self.kernel.nodes.dtype(reduction.elements[part]);
             match reduction.combiner {
                 Combiner::Monoid(_, identity) => vec![identity],
+                Combiner::Custom(ref monoid) => monoid.identity.clone(),
                 // If nothing beats the worst value, the answer is index 0.
                 Combiner::Best(extreme) => vec![extreme.worst(dtype(0)), Scalar::zero(dtype(1))],
             }
         };
-        let held =
-            |scalar: Scalar| self.code.constant(scalar.convert(register_dtype(scalar.dtype())));
-        self.reductions(pass).flat_map(identity).map(|x| self.code.splat(held(x), lanes)).collect()
+        self.reductions(pass)
+            .flat_map(identity)
+            .map(|x| self.code.splat(self.code.scalar(x), lanes))
+            .collect()
     }
 
     /// `state` after the element at this scope's point, which comes after all that it has seen.
@@ -92,6 +94,17 @@ impl<'a> Scope<'a> {
                         &[old[0], new[0]],
                         dtype,
                     ));
+                }
+                Combiner::Custom(ref monoid) => {
+                    let (parts, lanes) =
+                        (monoid.identity.len(), old[0].lanes().max(new[0].lanes()));
+                    let both = old[..parts].iter().chain(&new[..parts]).copied();
+                    let results = monoid.combine.apply_to_scalars(
+                        both,
+                        |x| self.code.scalar(x),
+                        arithmetic::apply,
+                    );
+                    state.extend(results.into_iter().map(|x| self.code.splat(x, lanes)));
                 }
                 Combiner::Best(extreme) => {
                     let wins = wins(extreme, old, new, is_next && self.counts_upwards(reduction));

@@ -67,16 +67,22 @@ impl<'a> Scope<'a> {
         self.sweep(axis, range, &|scope| scope.sweep_all(inner, roots, body));
     }
 
-    /// The values that the kernel stores.
+    /// The values that the kernel's stores need.
     pub fn results(&self) -> Vec<NodeId> {
-        self.kernel.stores.iter().map(|store| store.value).collect()
+        self.kernel.stores.iter().flat_map(Store::operands).collect()
     }
 
     /// Does all the work of one parallel point.
     pub fn finish_point(&mut self) {
         let row = &self.kernel.row;
-        let is_in_row = |store: &&Store| !(store.index.axes() & AxisSet::of(row)).is_empty();
-        let (in_row, once): (Vec<_>, Vec<_>) = self.kernel.stores.iter().partition(is_in_row);
+        let kernel = self.kernel;
+        let is_in_row = |store: &&Store| {
+            kernel.is_ordered || !(store.index.axes() & AxisSet::of(row)).is_empty()
+        };
+        let is_outside_loops =
+            |store: &&Store| !kernel.recurrences().any(|x| store.index.axes().contains(x.axis));
+        let (in_row, once): (Vec<_>, Vec<_>) =
+            kernel.stores.iter().filter(is_outside_loops).partition(is_in_row);
         let results = self.results();
         self.hoist(&results, row);
         if !once.is_empty() {
@@ -182,7 +188,9 @@ impl<'a> Scope<'a> {
         body: &dyn Fn(Val<'a>, State<'a>) -> State<'a>,
     ) -> State<'a> {
         let (code, block) = (self.code, (BLOCK / terms).max(1));
-        let is_small = terms == 1 && turns * self.kernel.nodes.len() <= 64 * UNROLLED;
+        // Unrolling also makes constant the indices into a loop's state, which is in registers.
+        let is_small = terms == 1
+            && (turns * self.kernel.nodes.len() <= 64 * UNROLLED || self.kernel.is_serial());
         if let Some((start, end)) =
             start.as_index().zip(end.as_index()).filter(|_| turns <= UNROLLED && is_small)
         {

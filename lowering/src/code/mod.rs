@@ -4,11 +4,13 @@
 //! type that registers hold: bool, or a 32- or 64-bit number. Operations mean what the hardware
 //! does, and [`arithmetic`] builds the language's exact semantics from them.
 
+mod access;
 mod arithmetic;
 mod builder;
 mod combine;
 mod graph;
 mod loops;
+mod recur;
 mod scope;
 mod value;
 

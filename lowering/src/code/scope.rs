@@ -5,10 +5,8 @@ use std::rc::Rc;
 use smallvec::{SmallVec, smallvec};
 use traxis_primitives::{DType, Scalar};
 
-use super::{
-    Address, Builder, Input, Lanes, Memory, Team, Val, arithmetic, register_dtype, storage_dtype,
-};
-use crate::kernel::{Axis, AxisSet, Index, Kernel, Node, NodeId, Pass, Slot, Store, Term};
+use super::{Builder, Input, Lanes, Team, Val, arithmetic, register_dtype, storage_dtype};
+use crate::kernel::{Axis, AxisSet, Index, Kernel, Node, NodeId, Pass, Term};
 use crate::launch::Entry;
 
 /// The axes bound at a place in the code, and the nodes already computed there. A loop works on a
@@ -17,7 +15,7 @@ use crate::launch::Entry;
 pub(crate) struct Scope<'a> {
     pub code: &'a Builder,
     pub kernel: &'a Kernel,
-    entry: &'a Entry,
+    pub(super) entry: &'a Entry,
     passes: Rc<[Pass]>,
     /// The axes whose loops run a vector at a time.
     pub(super) lanes: &'a Lanes,
@@ -27,7 +25,7 @@ pub(crate) struct Scope<'a> {
     pub live: Val<'a>,
     positions: Vec<(Axis, Val<'a>)>,
     /// The bound axis that stands for a run of consecutive points, and their number.
-    vector: Option<(Axis, usize)>,
+    pub(super) vector: Option<(Axis, usize)>,
     known: Vec<SmallVec<[Val<'a>; 1]>>,
 }
 
@@ -95,14 +93,13 @@ impl<'a> Scope<'a> {
         let mut needed: Vec<Option<AxisSet>> = vec![None; nodes.len()];
         roots.iter().for_each(|root| needed[root.0] = Some(usable));
         for (id, node) in nodes.iter().rev() {
-            let Some(mut visible) = needed[id.0] else { continue };
+            let Some(visible) = needed[id.0] else { continue };
             if nodes.free(id).is_subset(visible) && !self.known[id.0].is_empty() {
                 continue;
             }
-            if let Node::Reduce(reduction) = node {
-                visible = visible - AxisSet::of(&reduction.axes);
-            }
-            node.operands().iter().for_each(|x| *needed[x.0].get_or_insert_default() |= visible);
+            node.operands().iter().for_each(|x| {
+                *needed[x.0].get_or_insert_default() |= visible - AxisSet::of(node.binds())
+            });
         }
         for (id, node) in nodes.iter() {
             let is_ready = needed[id.0].is_some_and(|visible| nodes.free(id).is_subset(visible));
@@ -112,10 +109,10 @@ impl<'a> Scope<'a> {
         }
     }
 
-    fn compute(&mut self, id: NodeId, node: &Node) {
+    fn compute(&mut self, id: NodeId, node: &'a Node) {
         let (code, nodes) = (self.code, &self.kernel.nodes);
         let value = match node {
-            Node::Constant(scalar) => code.constant(scalar.convert(register_dtype(scalar.dtype()))),
+            Node::Constant(scalar) => code.scalar(*scalar),
             Node::Argument(slot, dtype) => code
                 .input(Input::Argument(slot.0), register_dtype(storage_dtype(*dtype)))
                 .decode(*dtype),
@@ -127,6 +124,8 @@ impl<'a> Scope<'a> {
                 arithmetic::apply(*op, &values, nodes.dtype(operands[operands.len() - 1]))
             }
             Node::Part(tuple, part) => self.known[tuple.0][*part],
+            Node::State { .. } => unreachable!("its loop gives it a value"),
+            Node::Recur(recurrence) => return self.known[id.0] = self.recur(recurrence).into(),
             Node::Reduce(_) => {
                 let passes = self.passes.clone();
                 let pass = passes.iter().find(|pass| pass.reductions.contains(&id));
@@ -135,6 +134,10 @@ impl<'a> Scope<'a> {
                 return self.conclude(pass, &state);
             }
         };
+        self.known[id.0] = smallvec![value];
+    }
+
+    pub(super) fn assume(&mut self, id: NodeId, value: Val<'a>) {
         self.known[id.0] = smallvec![value];
     }
 
@@ -148,7 +151,7 @@ impl<'a> Scope<'a> {
 
     /// The value of `index` in `lane`, less its constant. Outer axes are added first, so that
     /// partial sums leave inner loops.
-    fn variable_part(&self, index: &Index, lane: usize) -> Val<'a> {
+    pub(super) fn variable_part(&self, index: &Index, lane: usize) -> Val<'a> {
         let depth =
             |term: &Term| self.positions.iter().rposition(|(axis, _)| term.axes().contains(*axis));
         let mut terms: SmallVec<[_; 4]> = index.terms().iter().collect();
@@ -163,6 +166,9 @@ impl<'a> Scope<'a> {
                         position
                     }
                 }
+                Term::Value { node, .. } => {
+                    self.code.lane(self.known[node.0][0], lane).cast(self.code.machine.index)
+                }
                 Term::Quotient(x, divisor) => div(self.position(x, lane), *divisor as usize),
                 Term::Remainder(x, divisor) => rem(self.position(x, lane), *divisor as usize),
             };
@@ -176,7 +182,7 @@ impl<'a> Scope<'a> {
     }
 
     /// How far `index` moves from one lane to the next, if that is constant.
-    fn lane_stride(&self, index: &Index) -> Option<i64> {
+    pub(super) fn lane_stride(&self, index: &Index) -> Option<i64> {
         self.vector.map_or(Some(0), |(axis, _)| index.stride(axis))
     }
 
@@ -190,55 +196,6 @@ impl<'a> Scope<'a> {
             }
             None => code.pack(lanes.map(|lane| self.position(index, lane).cast(dtype))),
         }
-    }
-
-    /// Where the lanes at `index` lie: one address if they can be accessed as a vector, else one
-    /// for each lane.
-    fn addresses(&self, slot: Slot, index: &Index, dtype: DType) -> Vec<Address> {
-        let (lanes, stride) = (self.lanes_of(index.axes()), self.lane_stride(index));
-        let machine = self.code.machine;
-        let is_shifted = machine.aligned_vectors && self.entry.buffers[slot.0].shifted;
-        let is_aligned = || {
-            let is_whole = |k: i64| k % lanes as i64 == 0;
-            let mut others =
-                index.terms().iter().filter(|(term, _)| self.lanes_of(term.axes()) == 1);
-            !is_shifted && is_whole(index.constant) && others.all(|(_, k)| is_whole(*k))
-        };
-        let is_vector = stride == Some(1) && (!machine.aligned_vectors || is_aligned());
-        let address = |lane: usize| {
-            let mut start = self.variable_part(index, if stride.is_some() { 0 } else { lane });
-            if is_shifted {
-                start = start + self.code.input(Input::Offset(slot.0), machine.index);
-            }
-            let offset = index.constant + stride.unwrap_or(0) * lane as i64;
-            Address { offset, ..start.within(Memory::Buffer(slot.0), storage_dtype(dtype)) }
-        };
-        (0..if is_vector { 1 } else { lanes }).map(address).collect()
-    }
-
-    fn load(&self, slot: Slot, index: &Index, dtype: DType) -> Val<'a> {
-        let (code, addresses) = (self.code, self.addresses(slot, index, dtype));
-        let lanes = self.lanes_of(index.axes()) / addresses.len();
-        code.pack(addresses.into_iter().map(|address| code.load_input(address, lanes)))
-            .decode(dtype)
-    }
-
-    /// Makes `stores`, whose free axes are all bound.
-    pub(super) fn store(&mut self, stores: &[&Store], guard: Val<'a>) {
-        let code = self.code;
-        let values = self.values(&stores.iter().map(|store| store.value).collect::<Vec<_>>());
-        code.when(guard, || {
-            for (store, value) in stores.iter().zip(values) {
-                let dtype = self.kernel.nodes.dtype(store.value);
-                let value = code.splat(value.encode(dtype), self.lanes_of(store.index.axes()));
-                match &self.addresses(store.slot, &store.index, dtype)[..] {
-                    [address] => code.store(*address, value),
-                    each => (0..)
-                        .zip(each)
-                        .for_each(|(lane, at)| code.store(*at, code.lane(value, lane))),
-                }
-            }
-        });
     }
 }
 

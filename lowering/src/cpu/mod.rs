@@ -20,4 +20,13 @@ pub(crate) use {generate::MACHINE, routine::Routine, threads::share};
 use crate::target::Limits;
 
 /// A row of this length stays in the second-level cache between its passes.
-pub(crate) const LIMITS: Limits = Limits { buffers: 32, row: 1 << 16, rows: 8, nested: 1 << 17 };
+pub(crate) const LIMITS: Limits = Limits {
+    buffers: 32,
+    row: 1 << 16,
+    rows: 8,
+    nested: 1 << 17,
+    turns: None,
+    lanes: 16,
+    chunk: 4096,
+    walks_rows: true,
+};

@@ -91,7 +91,10 @@ fn choose_lanes(kernel: &Kernel) -> Lanes {
     let along_outer =
         [last_axes(&outer), kernel.row.last().copied().into_iter().collect()].concat();
     let across = kernel.parallel.iter().rev().map(|&axis| vec![axis]);
-    let candidates = across.chain([along_outer, last_axes(&nested)]);
+    // A loop's speed is set by the latency of a turn, which lanes across its points always hide.
+    let has_loop = kernel.recurrences().next().is_some();
+    let candidates =
+        across.chain([along_outer, last_axes(&nested)].into_iter().filter(|_| !has_loop));
 
     // Wider vectors hide latency, until their values no longer fit in registers.
     let weight: usize = kernel.nodes.iter().map(|(_, node)| weight(node)).sum();
@@ -102,13 +105,20 @@ fn choose_lanes(kernel: &Kernel) -> Lanes {
         lanes.or((axis.size >= 4).then_some(4)).map(|lanes| (axis, lanes))
     };
     let options = candidates.map(|axes| axes.into_iter().filter_map(with_lanes).collect::<Lanes>());
-    let priced = options.chain([Lanes::new()]).map(|lanes| (estimate(kernel, &lanes), lanes));
+    let priced = options
+        .filter(|lanes| !lanes.is_empty())
+        .chain((!has_loop).then(Lanes::new))
+        .map(|lanes| (estimate(kernel, &lanes), lanes));
     priced.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, lanes)| lanes).unwrap_or_default()
 }
 
 fn weight(node: &Node) -> usize {
     match node {
-        Node::Constant(_) | Node::Argument(..) | Node::Part(..) => 0,
+        Node::Constant(_)
+        | Node::Argument(..)
+        | Node::Part(..)
+        | Node::Recur(_)
+        | Node::State { .. } => 0,
         Node::Index(..) | Node::Load(..) => 1,
         Node::Apply(op, _) => cost(*op),
         Node::Reduce(reduction) => 2 * reduction.elements.len(),

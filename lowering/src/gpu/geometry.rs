@@ -43,7 +43,28 @@ pub(super) struct Geometry {
 }
 
 impl Geometry {
+    /// One invocation for each point.
+    fn serial(kernel: &Kernel) -> Self {
+        let counted = kernel.recurrences().map(|recurrence| recurrence.turns.unwrap_or(MAX_TURNS));
+        let outer_turns = counted.sum::<usize>() + 2 * volume(&kernel.row);
+        let (order, turns) =
+            (kernel.parallel.clone(), outer_turns.saturating_mul(turn_cost(kernel)));
+        Self {
+            points: volume(&order),
+            order,
+            lanes: Lanes::new(),
+            point_lanes: 1,
+            team: 1,
+            is_across: true,
+            outer_turns,
+            turns,
+        }
+    }
+
     pub fn new(kernel: &Kernel) -> Self {
+        if kernel.is_serial() {
+            return Self::serial(kernel);
+        }
         let (outer, nested) = kernel.outer_and_nested_passes();
         let loops: Vec<&[Axis]> =
             outer.iter().map(|pass| &pass.axes[..]).chain([&kernel.row[..]]).collect();
@@ -105,6 +126,11 @@ impl Geometry {
     pub fn workgroups(&self) -> usize {
         self.points.div_ceil(WORKGROUP / self.team)
     }
+}
+
+/// An upper bound on the turns of all loops, for each turn of a serial kernel's own.
+pub(crate) fn turn_cost(kernel: &Kernel) -> usize {
+    1 + nested_turns(&kernel.passes(), kernel)
 }
 
 /// An upper bound on the turns that inner loops make for each turn of an outer loop.

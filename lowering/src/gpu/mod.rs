@@ -19,7 +19,7 @@ mod wgsl;
 pub(crate) use adapters::{adapter_count, hardware_count};
 #[cfg(feature = "gpu")]
 pub(crate) use device::{Gpu, GpuMemory, Pipeline};
-pub(crate) use geometry::chunks;
+pub(crate) use geometry::{chunks, turn_cost};
 pub(crate) use profile::Profile;
 
 pub(crate) use {

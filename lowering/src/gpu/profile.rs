@@ -37,7 +37,16 @@ impl Profile {
 
     /// With these, the longest row and its nested steps stay under [`MAX_TURNS`].
     pub fn limits(&self) -> Limits {
-        Limits { buffers: self.buffers, row: 1 << 15, rows: 64, nested: 256 }
+        Limits {
+            buffers: self.buffers,
+            row: 1 << 15,
+            rows: 64,
+            nested: 256,
+            turns: Some(MAX_TURNS),
+            lanes: 1 << 15,
+            chunk: 64,
+            walks_rows: false,
+        }
     }
 
     pub fn supports(&self, dtype: DType) -> bool {

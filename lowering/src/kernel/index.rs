@@ -9,12 +9,18 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Axis, AxisSet};
+use super::{Axis, AxisSet, NodeId};
 
 /// What an [`Index`] is a weighted sum of. Every term is non-negative.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Term {
     Axis(Axis),
+    /// A computed number from 0 to `max`, which depends on `axes`.
+    Value {
+        node: NodeId,
+        max: i64,
+        axes: AxisSet,
+    },
     Quotient(Arc<Index>, i64),
     Remainder(Arc<Index>, i64),
 }
@@ -23,6 +29,7 @@ impl Term {
     fn max(&self) -> i64 {
         match self {
             Term::Axis(axis) => axis.size as i64 - 1,
+            Term::Value { max, .. } => *max,
             Term::Quotient(x, divisor) => x.range().1 / divisor,
             Term::Remainder(_, divisor) => divisor - 1,
         }
@@ -31,6 +38,7 @@ impl Term {
     pub fn axes(&self) -> AxisSet {
         match self {
             Term::Axis(axis) => AxisSet::of(&[*axis]),
+            Term::Value { axes, .. } => *axes,
             Term::Quotient(x, _) | Term::Remainder(x, _) => x.axes(),
         }
     }
@@ -38,7 +46,7 @@ impl Term {
     /// The dividend and divisor of a quotient or remainder.
     pub fn division(&self) -> Option<(&Index, i64)> {
         match self {
-            Term::Axis(_) => None,
+            Term::Axis(_) | Term::Value { .. } => None,
             Term::Quotient(x, divisor) | Term::Remainder(x, divisor) => Some((x, *divisor)),
         }
     }
@@ -63,6 +71,19 @@ impl Index {
             0 => Self::default(),
             _ => Self { terms: smallvec![(term, 1)], constant: 0 },
         }
+    }
+
+    /// The number that `node` computes from `axes`, which lies within `0..=max`.
+    pub fn value(node: NodeId, max: usize, axes: AxisSet) -> Self {
+        Self::term(Term::Value { node, max: max as i64, axes })
+    }
+
+    /// The nodes whose values it uses.
+    pub fn operands(&self) -> impl Iterator<Item = NodeId> {
+        let terms = self.subexpressions().into_iter().flat_map(Index::terms);
+        terms.filter_map(
+            |(term, _)| if let Term::Value { node, .. } = term { Some(*node) } else { None },
+        )
     }
 
     /// The position of the element at `indices` in memory laid out with `strides`.
@@ -157,7 +178,7 @@ impl Index {
             let value = match term {
                 Term::Quotient(x, divisor) => x.substitute(replace).div_rem(*divisor).0,
                 Term::Remainder(x, divisor) => x.substitute(replace).div_rem(*divisor).1,
-                Term::Axis(_) => replace(term),
+                Term::Axis(_) | Term::Value { .. } => replace(term),
             };
             sum + value * *k
         })
@@ -216,6 +237,7 @@ impl fmt::Display for Index {
         let product = |(term, k): &(Term, i64)| {
             let term = match term {
                 Term::Axis(axis) => axis.to_string(),
+                Term::Value { node, .. } => node.to_string(),
                 Term::Quotient(x, divisor) => format!("(({x}) / {divisor})"),
                 Term::Remainder(x, divisor) => format!("(({x}) % {divisor})"),
             };
@@ -236,6 +258,7 @@ mod tests {
     fn value(index: &Index, point: &[i64]) -> i64 {
         let term = |term: &Term| match term {
             Term::Axis(axis) => point[axis.id as usize],
+            Term::Value { .. } => unreachable!("the test makes none"),
             Term::Quotient(x, divisor) => value(x, point) / divisor,
             Term::Remainder(x, divisor) => value(x, point) % divisor,
         };

@@ -13,11 +13,12 @@ mod rewrite;
 mod split;
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use smallvec::{SmallVec, smallvec};
-use traxis_primitives::ops::{BinaryOp, Elementwise, Extreme};
+use traxis_primitives::ops::{BinaryOp, Elementwise, Extreme, Monoid};
 use traxis_primitives::{DType, Scalar};
 
 pub(crate) use axis::{Axis, AxisSet, volume};
@@ -48,28 +49,74 @@ pub(crate) enum Node {
     Apply(Elementwise, NodeIds),
     /// A tuple, read through [`Node::Part`].
     Reduce(Box<Reduction>),
+    /// Also a tuple: the final state of a loop.
+    Recur(Box<Recurrence>),
     Part(NodeId, usize),
+    /// One number of a loop's state at the start of a turn. It differs between points as `lanes` does.
+    State {
+        axis: Axis,
+        part: usize,
+        lanes: Index,
+        dtype: DType,
+    },
 }
 
 impl Node {
     pub fn operands(&self) -> NodeIds {
         match self {
-            Node::Constant(_) | Node::Argument(..) | Node::Index(..) | Node::Load(..) => {
-                smallvec![]
-            }
+            Node::Constant(_) | Node::Argument(..) | Node::State { .. } => smallvec![],
+            Node::Index(index, _) | Node::Load(_, index, _) => index.operands().collect(),
             Node::Apply(_, operands) => operands.clone(),
             Node::Reduce(reduction) => reduction.elements.clone(),
+            Node::Recur(x) => x
+                .state
+                .iter()
+                .chain(&x.initial)
+                .chain(&x.next)
+                .chain(&x.condition)
+                .copied()
+                .collect(),
             Node::Part(tuple, _) => smallvec![*tuple],
         }
     }
 
     pub fn index(&self) -> Option<&Index> {
         match self {
-            Node::Index(index, _) | Node::Load(_, index, _) => Some(index),
+            Node::Index(index, _) | Node::Load(_, index, _) | Node::State { lanes: index, .. } => {
+                Some(index)
+            }
             Node::Reduce(reduction) => reduction.limit.as_ref(),
-            Node::Constant(_) | Node::Argument(..) | Node::Apply(..) | Node::Part(..) => None,
+            Node::Constant(_)
+            | Node::Argument(..)
+            | Node::Apply(..)
+            | Node::Recur(_)
+            | Node::Part(..) => None,
         }
     }
+
+    /// The axes of the loops that it runs.
+    pub fn binds(&self) -> &[Axis] {
+        match self {
+            Node::Reduce(reduction) => &reduction.axes,
+            Node::Recur(recurrence) => std::slice::from_ref(&recurrence.axis),
+            _ => &[],
+        }
+    }
+}
+
+/// A loop that carries a few numbers from turn to turn. The stores whose index depends on its axis
+/// are made in each turn.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Recurrence {
+    /// Counts the turns. With a condition, its size is only a guess at their number.
+    pub axis: Axis,
+    /// The number of turns, or with a condition the most.
+    pub turns: Option<usize>,
+    /// A [`Node::State`] for each number, and its first and next values.
+    pub state: Vec<NodeId>,
+    pub initial: Vec<NodeId>,
+    pub next: Vec<NodeId>,
+    pub condition: Option<NodeId>,
 }
 
 /// How two partial results become one. Each is associative and commutative.
@@ -79,6 +126,8 @@ pub(crate) enum Combiner {
     Monoid(BinaryOp, Scalar),
     /// Keeps the better (value, index) pair: a NaN first, and of equals the lower index.
     Best(Extreme),
+    /// The user's own.
+    Custom(Arc<Monoid>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -108,13 +157,15 @@ impl Nodes {
             Node::Argument(_, dtype) | Node::Index(_, dtype) | Node::Load(.., dtype) => *dtype,
             Node::Apply(Elementwise::Convert(to), x) if *to == self.dtype(x[0]) => return x[0],
             Node::Apply(op, x) => op.output_dtype(self.dtype(x[x.len() - 1])),
-            Node::Reduce(reduction) => {
-                free = free - AxisSet::of(&reduction.axes);
-                self.dtype(operands[0])
+            Node::Reduce(_) | Node::Recur(_) => self.dtype(operands[0]),
+            Node::State { axis, dtype, .. } => {
+                free |= AxisSet::of(&[*axis]);
+                *dtype
             }
             Node::Part(tuple, part) => self.dtype(self[*tuple].operands()[*part]),
         };
-        free |= node.index().map(Index::axes).unwrap_or_default();
+        let free =
+            (free - AxisSet::of(node.binds())) | node.index().map(Index::axes).unwrap_or_default();
         let (id, is_new) = self.nodes.insert_full(node);
         if is_new {
             self.facts.push((dtype, free));
@@ -173,6 +224,20 @@ pub(crate) struct Store {
     pub slot: Slot,
     pub index: Index,
     pub value: NodeId,
+    /// The store is made only where this holds.
+    pub guard: Option<NodeId>,
+    /// Combines the value with the one in memory, instead of replacing it.
+    pub op: Option<BinaryOp>,
+}
+
+impl Store {
+    pub fn new(slot: Slot, index: Index, value: NodeId) -> Self {
+        Self { slot, index, value, guard: None, op: None }
+    }
+
+    pub fn operands(&self) -> impl Iterator<Item = NodeId> {
+        [self.value].into_iter().chain(self.guard).chain(self.index.operands())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -181,6 +246,8 @@ pub(crate) struct Kernel {
     pub parallel: Vec<Axis>,
     /// At each such point, the stores that depend on these axes run over all of them.
     pub row: Vec<Axis>,
+    /// Whether stores along the row may meet, so that all of them run at each of its points in turn.
+    pub is_ordered: bool,
     /// Only nodes that a store needs.
     pub nodes: Nodes,
     pub stores: Vec<Store>,
@@ -230,13 +297,28 @@ impl Kernel {
     pub fn streamed_pass(&self) -> Option<Pass> {
         let mut long = self.outer_and_nested_passes().0;
         long.retain(|pass| volume(&pass.axes) > SHORT);
-        let streams = self.row.is_empty() && long.iter().all(|pass| pass.depth == long[0].depth);
+        let streams = self.row.is_empty()
+            && !self.is_serial()
+            && long.iter().all(|pass| pass.depth == long[0].depth);
         long.into_iter().filter(|_| streams).max_by_key(|pass| volume(&pass.axes))
+    }
+
+    pub fn recurrences(&self) -> impl Iterator<Item = &Recurrence> {
+        self.nodes.iter().filter_map(|(_, node)| {
+            if let Node::Recur(recurrence) = node { Some(&**recurrence) } else { None }
+        })
+    }
+
+    /// Whether the work at a parallel point has an order, so that one thread must do all of it.
+    pub fn is_serial(&self) -> bool {
+        self.is_ordered || self.recurrences().next().is_some()
     }
 
     /// Every axis, once.
     pub fn axes(&self) -> Vec<Axis> {
-        let mut axes: Vec<Axis> = self.loops().into_iter().flatten().copied().collect();
+        let counters = self.recurrences().map(|recurrence| recurrence.axis);
+        let mut axes: Vec<Axis> =
+            self.loops().into_iter().flatten().copied().chain(counters).collect();
         axes.sort();
         axes.dedup();
         axes
@@ -271,6 +353,7 @@ impl Kernel {
         pass.reductions.iter().any(|&id| match self.nodes.reduction(id).combiner {
             Combiner::Monoid(op, identity) => op == BinaryOp::Add && identity.dtype().is_float(),
             Combiner::Best(_) => false,
+            Combiner::Custom(ref monoid) => monoid.identity.iter().any(|x| x.dtype().is_float()),
         })
     }
 }

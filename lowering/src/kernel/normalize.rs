@@ -40,7 +40,8 @@ impl Kernel {
                     let (Term::Axis(axis), size) = (term, (divisor / k.abs()) as usize) else {
                         return None;
                     };
-                    let divides = divisor % k == 0 && axis.size % size == 0;
+                    let is_counter = self.recurrences().any(|recurrence| recurrence.axis == *axis);
+                    let divides = divisor % k == 0 && axis.size % size == 0 && !is_counter;
                     (divides && 1 < size && size < axis.size).then_some((*axis, size))
                 })
             })?;

@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use traxis_primitives::Primitive;
 use traxis_primitives::ops::Extreme;
+use traxis_primitives::{Primitive, Tuple};
 
-use super::{Axis, Combiner, Kernel, Node, NodeId, Reduction, Slot};
+use super::{Axis, Combiner, Kernel, Node, NodeId, Recurrence, Reduction, Slot};
 
 impl Display for Slot {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -30,6 +30,7 @@ impl Display for Reduction {
             Combiner::Monoid(op, _) => op.name(),
             Combiner::Best(Extreme::Min) => "argmin",
             Combiner::Best(Extreme::Max) => "argmax",
+            Combiner::Custom(_) => "custom",
         };
         write!(f, "reduce {combiner} over {}", ranges(&self.axes))?;
         self.limit.iter().try_for_each(|limit| write!(f, " until {limit}"))?;
@@ -41,11 +42,16 @@ impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "kernel over {}", ranges(&self.parallel))?;
         if !self.row.is_empty() {
-            write!(f, " with row {}", ranges(&self.row))?;
+            write!(
+                f,
+                " with {}row {}",
+                if self.is_ordered { "ordered " } else { "" },
+                ranges(&self.row)
+            )?;
         }
         for (id, node) in self.nodes.iter() {
             write!(f, "\n  {id}")?;
-            if !matches!(node, Node::Reduce(_)) {
+            if node.binds().is_empty() {
                 write!(f, ":{}", self.nodes.dtype(id))?;
             }
             f.write_str(" = ")?;
@@ -59,9 +65,25 @@ impl Display for Kernel {
                     operands.iter().try_for_each(|operand| write!(f, " {operand}"))?;
                 }
                 Node::Reduce(reduction) => write!(f, "{reduction}")?,
+                Node::Recur(recurrence) => write!(f, "{recurrence}")?,
+                Node::State { axis, part, .. } => write!(f, "state {part} of {axis}")?,
                 Node::Part(tuple, part) => write!(f, "{tuple}.{part}")?,
             }
         }
-        self.stores.iter().try_for_each(|s| write!(f, "\n  {}[{}] = {}", s.slot, s.index, s.value))
+        for store in &self.stores {
+            let op = store.op.map(|op| format!("{} ", op.name())).unwrap_or_default();
+            write!(f, "\n  {}[{}] {op}= {}", store.slot, store.index, store.value)?;
+            store.guard.iter().try_for_each(|guard| write!(f, " if {guard}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Recurrence {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "loop {}", self.axis)?;
+        self.turns.iter().try_for_each(|turns| write!(f, "<{turns}"))?;
+        self.condition.iter().try_for_each(|condition| write!(f, " while {condition}"))?;
+        write!(f, " from {} to {}", Tuple(&self.initial), Tuple(&self.next))
     }
 }

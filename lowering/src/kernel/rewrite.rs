@@ -2,7 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Axis, Index, Kernel, Node, NodeId, NodeIds, Nodes, Reduction, Slot, Store, Term};
+use super::{
+    Axis, Index, Kernel, Node, NodeId, NodeIds, Nodes, Recurrence, Reduction, Slot, Store, Term,
+};
 
 /// What becomes of an axis: its value, and the axes that take its place in loops.
 type Replacement = (Index, Vec<Axis>);
@@ -68,6 +70,20 @@ impl<'a> Rewriter<'a> {
                 limit: reduction.limit.as_ref().map(|limit| self.index(limit)),
                 elements: copies(&reduction.elements),
             })),
+            Node::Recur(x) => {
+                let all = |ids: &[NodeId]| ids.iter().map(|id| self.copies[id]).collect();
+                let (state, initial, next) = (all(&x.state), all(&x.initial), all(&x.next));
+                Node::Recur(Box::new(Recurrence {
+                    state,
+                    initial,
+                    next,
+                    condition: x.condition.map(|id| self.copies[&id]),
+                    ..**x
+                }))
+            }
+            Node::State { axis, part, lanes, dtype } => {
+                Node::State { axis: *axis, part: *part, lanes: self.index(lanes), dtype: *dtype }
+            }
             Node::Part(tuple, part) => Node::Part(self.copies[tuple], *part),
         }
     }
@@ -79,6 +95,9 @@ impl<'a> Rewriter<'a> {
     fn index(&self, index: &Index) -> Index {
         index.substitute(&mut |term| match term {
             Term::Axis(axis) => self.axes.get(axis).map_or((*axis).into(), |new| new.0.clone()),
+            Term::Value { node, max, .. } => {
+                Index::value(self.copies[node], *max as usize, self.new.free(self.copies[node]))
+            }
             Term::Quotient(..) | Term::Remainder(..) => unreachable!("divisions are entered"),
         })
     }
@@ -91,17 +110,33 @@ impl<'a> Rewriter<'a> {
 
     /// The kernel that makes these old stores.
     pub fn finish(mut self, parallel: &[Axis], row: &[Axis], stores: &[Store]) -> Kernel {
-        let store = |store: &Store| Store {
-            value: self.copy(store.value),
-            slot: self.slot(store.slot),
-            index: self.index(&store.index),
+        let store = |store: &Store| {
+            store.operands().for_each(|operand| _ = self.copy(operand));
+            let (value, guard) =
+                (self.copies[&store.value], store.guard.map(|guard| self.copies[&guard]));
+            Store {
+                slot: self.slot(store.slot),
+                index: self.index(&store.index),
+                value,
+                guard,
+                op: store.op,
+            }
         };
         let stores = stores.iter().map(store).collect();
-        Kernel { parallel: self.loops(parallel), row: self.loops(row), nodes: self.new, stores }
+        Kernel {
+            parallel: self.loops(parallel),
+            row: self.loops(row),
+            is_ordered: false,
+            nodes: self.new,
+            stores,
+        }
     }
 
     /// The new form of `kernel`, whose nodes this rewriter was given.
     pub fn rebuild(self, kernel: &Kernel) -> Kernel {
-        self.finish(&kernel.parallel, &kernel.row, &kernel.stores)
+        Kernel {
+            is_ordered: kernel.is_ordered,
+            ..self.finish(&kernel.parallel, &kernel.row, &kernel.stores)
+        }
     }
 }

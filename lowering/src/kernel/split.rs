@@ -81,7 +81,7 @@ impl Kernel {
                 let dtype = self.nodes.dtype(element);
                 let slot = new_slot(Type::new(dtype, &[chunk.size, volume(&points)]));
                 let value = first.new.add(Node::Part(partial, part));
-                stores.push(Store { slot, index: Index::position(&parallel), value });
+                stores.push(Store::new(slot, Index::position(&parallel), value));
                 elements.push(second.new.add(Node::Load(slot, read_at.clone(), dtype)));
             }
             let total = Reduction { axes: vec![chunk], elements, ..old.clone() };

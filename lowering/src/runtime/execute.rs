@@ -6,7 +6,7 @@ use traxis_primitives::Scalar;
 use traxis_primitives::ops::{Movement, Pmap};
 
 use super::device::Backend;
-use super::{Buffer, Device, Value, Values};
+use super::{Buffer, Device, Value, Values, control};
 use crate::kernel::Slot;
 use crate::launch::{Arguments, Entry};
 use crate::plan::{Action, Operand, Plan, Step};
@@ -53,18 +53,20 @@ pub(super) struct Compiled {
     devices: Vec<Device>,
     /// For each device, a routine for each of the plan's entries. Host devices share the first list.
     routines: Vec<Vec<Routine>>,
-    /// For each step, the code of the plan nested in it.
-    nested: Vec<Option<Compiled>>,
+    /// For each step, the code of the plans nested in it.
+    nested: Vec<Vec<Compiled>>,
 }
 
 /// The value of each slot on one device.
-struct Frame {
-    device: Device,
-    values: SmallVec<[Option<Value>; 8]>,
+pub(super) struct Frame {
+    pub device: Device,
+    /// Among the devices of a `pmap`.
+    pub position: usize,
+    pub values: SmallVec<[Option<Value>; 8]>,
 }
 
 impl Frame {
-    fn get(&self, operand: Operand) -> Value {
+    pub fn get(&self, operand: Operand) -> Value {
         match operand {
             Operand::Slot(slot) => self.values[slot.0].clone().expect("slots are set before use"),
             Operand::Literal(scalar) => Value::Scalar(scalar),
@@ -82,7 +84,7 @@ impl Frame {
     }
 
     /// Brings an input here when it is first needed, so that `pmap` can send blocks directly.
-    fn fetch(&mut self, operand: Operand) -> Result<()> {
+    pub fn fetch(&mut self, operand: Operand) -> Result<()> {
         if let Operand::Slot(slot) = operand
             && let Some(Value::Buffer(buffer)) = &mut self.values[slot.0]
             && buffer.device() != self.device
@@ -90,6 +92,10 @@ impl Frame {
             *buffer = buffer.to(self.device)?;
         }
         Ok(())
+    }
+
+    pub fn release(&mut self, step: &Step) {
+        step.release.iter().for_each(|slot| self.values[slot.0] = None);
     }
 
     fn set(&mut self, slot: Slot, buffer: Buffer) {
@@ -124,13 +130,14 @@ impl Compiled {
         let distinct = if devices[0].is_host() { 1 } else { devices.len() };
         let routines =
             |&device| plan.entries.iter().map(|entry| Routine::compile(entry, device)).collect();
-        let nested = |step: &Step| match &step.action {
-            Action::Pmap { pmap, plan } => {
-                let devices =
-                    pmap.devices.iter().map(|&id| Device::open(id)).collect::<Result<_>>()?;
-                Self::new(plan, devices).map(Some)
-            }
-            _ => Ok(None),
+        let nested = |step: &Step| {
+            let devices = match &step.action {
+                Action::Pmap { pmap, .. } => {
+                    pmap.devices.iter().map(|&id| Device::open(id)).collect::<Result<_>>()?
+                }
+                _ => devices.clone(),
+            };
+            step.action.plans().iter().map(|plan| Self::new(plan, devices.clone())).collect()
         };
         Ok(Self {
             routines: devices[..distinct].iter().map(routines).collect::<Result<_>>()?,
@@ -139,101 +146,114 @@ impl Compiled {
         })
     }
 
-    /// Runs `plan` on each device's inputs, and gives each device's outputs.
+    /// Runs `plan` on the devices at these positions, each with its inputs, and gives their outputs.
     pub fn run(
         &self,
         plan: &Plan,
-        inputs: impl IntoIterator<Item = Values>,
+        inputs: impl IntoIterator<Item = (usize, Values)>,
     ) -> Result<SmallVec<[Values; 1]>> {
-        let frame = |(&device, inputs): (&Device, Values)| {
+        let frame = |(position, inputs): (usize, Values)| {
             let mut values: SmallVec<_> = smallvec![None; plan.slots.len()];
             plan.inputs.iter().zip(inputs).for_each(|(slot, value)| values[slot.0] = Some(value));
-            Frame { device, values }
+            Frame { device: self.devices[position], position, values }
         };
-        let mut frames: SmallVec<[Frame; 1]> = self.devices.iter().zip(inputs).map(frame).collect();
+        let mut frames: SmallVec<[Frame; 1]> = inputs.into_iter().map(frame).collect();
         for (step, nested) in plan.steps.iter().zip(&self.nested) {
-            self.step(plan, step, nested, &mut frames)?;
-            frames
-                .iter_mut()
-                .for_each(|frame| step.release.iter().for_each(|slot| frame.values[slot.0] = None));
+            match &step.action {
+                Action::Exchange => self.exchange(plan, step, &mut frames)?,
+                Action::Cond(branches) => control::cond(step, branches, nested, &mut frames)?,
+                Action::While { constants, max_turns, plans } => {
+                    control::repeat(step, (*constants, *max_turns), plans, nested, &mut frames)?
+                }
+                _ => {
+                    frames.iter_mut().try_for_each(|frame| self.step(plan, step, nested, frame))?
+                }
+            }
+            frames.iter_mut().for_each(|frame| frame.release(step));
         }
-        self.submit()?;
         let outputs = |frame: &mut Frame| {
             plan.outputs.iter().map(|&x| frame.fetch(x).map(|()| frame.get(x))).collect()
         };
         frames.iter_mut().map(outputs).collect()
     }
 
-    fn submit(&self) -> Result<()> {
+    /// Starts the work queued on every device.
+    pub fn submit(&self) -> Result<()> {
         self.devices.iter().try_for_each(|device| device.submit(false))
     }
 
-    fn step(
-        &self,
-        plan: &Plan,
-        step: &Step,
-        nested: &Option<Compiled>,
-        frames: &mut [Frame],
-    ) -> Result<()> {
+    fn exchange(&self, plan: &Plan, step: &Step, frames: &mut [Frame]) -> Result<()> {
+        // Every device must be at work before the host waits for the first.
+        self.submit()?;
         let (output, ty) = (step.outputs[0], &plan.slots[step.outputs[0].0].0);
-        if let Action::Exchange = step.action {
-            // Every device must be at work before the host waits for the first.
-            self.submit()?;
-            let row = Movement::Broadcast {
-                shape: ty.without_axis(0).with_axis(0, 1).shape,
-                axes: (1..ty.rank()).collect(),
-            };
-            let parts = frames.iter().map(|frame| view(&frame.buffer(step.inputs[0])?, &row));
-            let all = Buffer::join(&parts.collect::<Result<Vec<_>>>()?, 0, ty)?;
-            return frames
-                .iter_mut()
-                .try_for_each(|frame| all.to(frame.device).map(|all| frame.set(output, all)));
-        }
-        for (position, frame) in frames.iter_mut().enumerate() {
-            match &step.action {
-                Action::Scalar(op) => {
-                    let operands: SmallVec<[_; 3]> =
-                        step.inputs.iter().map(|&x| frame.scalar(x)).collect();
-                    frame.values[output.0] = Some(Value::Scalar(op.apply(&operands)));
-                }
-                Action::DeviceIndex => {
-                    frame.values[output.0] = Some(Value::Scalar((position as i32).into()))
-                }
-                Action::Empty => frame.set(output, Buffer::allocate(ty, frame.device)?),
-                Action::View(movement) => {
-                    frame.fetch(step.inputs[0])?;
-                    frame.set(output, view(&frame.buffer(step.inputs[0])?, movement)?);
-                }
-                Action::Launch { entry, arguments, .. } => {
-                    frame.launch(
-                        plan,
-                        &self.routines[position % self.routines.len()][*entry],
-                        arguments,
-                    )?;
-                }
-                Action::Pmap { pmap, plan: body } => {
-                    let results = nested
-                        .as_ref()
-                        .expect("compiled with the plan")
-                        .pmap(pmap, body, step, frame)?;
-                    for (index, (&slot, &axis)) in
-                        step.outputs.iter().zip(&pmap.out_axes).enumerate()
-                    {
-                        let part = |outputs: &Values| outputs[index].to_buffer(frame.device);
-                        let whole = match axis {
-                            Some(axis) => Buffer::join(
-                                &results.iter().map(part).collect::<Result<Vec<_>>>()?,
-                                axis,
-                                &plan.slots[slot.0].0,
-                            )?,
-                            None => part(&results[0])?,
-                        };
-                        frame.set(slot, whole.dense_on(frame.device)?);
-                    }
-                }
-                Action::Exchange => unreachable!("done for all devices at once"),
+        let row = Movement::Broadcast {
+            shape: ty.without_axis(0).with_axis(0, 1).shape,
+            axes: (1..ty.rank()).collect(),
+        };
+        let parts = frames.iter().map(|frame| view(&frame.buffer(step.inputs[0])?, &row));
+        let all = Buffer::join(&parts.collect::<Result<Vec<_>>>()?, 0, ty)?;
+        frames
+            .iter_mut()
+            .try_for_each(|frame| all.to(frame.device).map(|all| frame.set(output, all)))
+    }
+
+    /// Does a step that involves one device alone.
+    fn step(&self, plan: &Plan, step: &Step, nested: &[Compiled], frame: &mut Frame) -> Result<()> {
+        let result = match &step.action {
+            Action::Launch { entry, arguments, .. } => {
+                return frame.launch(
+                    plan,
+                    &self.routines[frame.position % self.routines.len()][*entry],
+                    arguments,
+                );
             }
-        }
+            Action::Print(print) => {
+                return print.write(
+                    &step
+                        .inputs
+                        .iter()
+                        .map(|&x| frame.get(x).to_tensor())
+                        .collect::<Result<Vec<_>>>()?,
+                );
+            }
+            Action::Pmap { pmap, plan: body } => {
+                let results = nested[0].pmap(pmap, body, step, frame)?;
+                nested[0].submit()?;
+                for (index, (&slot, &axis)) in step.outputs.iter().zip(&pmap.out_axes).enumerate() {
+                    let part = |outputs: &Values| outputs[index].to_buffer(frame.device);
+                    let whole = match axis {
+                        Some(axis) => Buffer::join(
+                            &results.iter().map(part).collect::<Result<Vec<_>>>()?,
+                            axis,
+                            &plan.slots[slot.0].0,
+                        )?,
+                        None => part(&results[0])?,
+                    };
+                    frame.set(slot, whole.dense_on(frame.device)?);
+                }
+                return Ok(());
+            }
+            Action::Scalar(op) => Value::Scalar(op.apply(
+                &step.inputs.iter().map(|&x| frame.scalar(x)).collect::<SmallVec<[_; 3]>>(),
+            )),
+            Action::DeviceIndex => Value::Scalar((frame.position as i32).into()),
+            Action::Empty => {
+                Value::Buffer(Buffer::allocate(&plan.slots[step.outputs[0].0].0, frame.device)?)
+            }
+            Action::Constant(buffer) => Value::Buffer(buffer.to(frame.device)?),
+            Action::View(movement) => {
+                frame.fetch(step.inputs[0])?;
+                Value::Buffer(view(&frame.buffer(step.inputs[0])?, movement)?)
+            }
+            Action::Overwrite => {
+                let array = frame.take_operands(step)?[0].to_buffer(frame.device)?;
+                Value::Buffer(array.into_exclusive()?)
+            }
+            Action::Exchange | Action::Cond(_) | Action::While { .. } => {
+                unreachable!("done for all devices at once")
+            }
+        };
+        frame.values[step.outputs[0].0] = Some(result);
         Ok(())
     }
 
@@ -261,6 +281,15 @@ impl Compiled {
             };
             step.inputs.iter().zip(&pmap.in_axes).map(block).collect::<Result<Values>>()
         };
-        self.run(body, self.devices.iter().enumerate().map(blocks).collect::<Result<Vec<_>>>()?)
+        self.run(
+            body,
+            self.devices
+                .iter()
+                .enumerate()
+                .map(blocks)
+                .collect::<Result<Vec<_>>>()?
+                .into_iter()
+                .enumerate(),
+        )
     }
 }

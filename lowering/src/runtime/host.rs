@@ -45,7 +45,7 @@ enum Owner {
     User { _vector: Box<dyn Send + Sync> },
 }
 
-/// Bytes that are written once, by whoever allocates them, and only read after that.
+/// Bytes that are written only while they have one owner, and only read once they are shared.
 pub(crate) struct HostMemory {
     start: NonNull<u8>,
     bytes: usize,

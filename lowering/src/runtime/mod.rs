@@ -1,6 +1,7 @@
 //! Devices, their memory, and running plans on them.
 
 mod buffer;
+mod control;
 mod device;
 mod execute;
 mod host;
@@ -43,6 +44,14 @@ impl Value {
         match self {
             Value::Scalar(scalar) => Buffer::from_tensor(&(*scalar).into(), device),
             Value::Buffer(buffer) => Ok(buffer.clone()),
+        }
+    }
+
+    /// The first element.
+    pub fn to_scalar(&self) -> Result<Scalar> {
+        match self {
+            Value::Scalar(scalar) => Ok(*scalar),
+            Value::Buffer(buffer) => Ok(buffer.to_tensor()?.elements()[0]),
         }
     }
 

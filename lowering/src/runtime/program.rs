@@ -104,18 +104,14 @@ impl Program {
 
     /// The plan for these operands on `device`. The reference has none, and gives the CPU's.
     pub fn plan(&self, device: Device, operands: &[Value]) -> Result<Plan> {
-        schedule(
-            &self.graph,
-            &passing(operands, device),
-            &Place { target: device.target()?, devices: &[device] },
-        )
+        schedule(&self.graph, &passing(operands, device), &Place::new(device.target()?, &[device]))
     }
 
     /// The plan on `device` if it is a GPU, and otherwise on any GPU with WebGPU's default limits.
     pub fn gpu_plan(&self, device: Device, operands: &[Value]) -> Result<Plan> {
         let target =
             if device.is_gpu() { device.target()? } else { Target::Gpu(Profile::PORTABLE) };
-        schedule(&self.graph, &passing(operands, device), &Place { target, devices: &[device] })
+        schedule(&self.graph, &passing(operands, device), &Place::new(target, &[device]))
     }
 
     /// The code for these operands on `device`, and whether it had to be compiled just now.
@@ -183,7 +179,8 @@ impl Executable {
     pub fn run(&self, operands: &[Value]) -> Result<Values> {
         ensure!(self.accepts(operands), "the operands are not those this code was compiled for");
         if let Some((plan, compiled)) = &self.code {
-            return Ok(compiled.run(plan, [operands.iter().cloned().collect()])?.swap_remove(0));
+            let results = compiled.run(plan, [(0, operands.into())])?.swap_remove(0);
+            return compiled.submit().map(|()| results);
         }
         let inputs = operands.iter().map(Value::to_tensor).collect::<Result<Vec<Tensor>>>()?;
         let output =

@@ -48,13 +48,29 @@ impl Buffer {
         if self.device().is_host() { Ok(self.clone()) } else { self.download() }
     }
 
+    pub(super) fn is_dense_on(&self, device: Device) -> bool {
+        self.device() == device
+            && (device.is_host() || !self.0.layout.shifted)
+            && self.0.layout.is_contiguous(&self.ty().shape)
+    }
+
+    /// This array as a dense one that nothing else can see, so that a kernel may update it.
+    pub(super) fn into_exclusive(mut self) -> Result<Buffer> {
+        let is_sole_owner =
+            Arc::get_mut(&mut self.0).is_some_and(|view| Arc::get_mut(&mut view.memory).is_some());
+        if is_sole_owner && self.is_dense_on(self.device()) {
+            Ok(self)
+        } else {
+            self.copy_by_kernel()
+        }
+    }
+
     /// This array on `device`, in row-major order from the start of its memory.
     pub(super) fn dense_on(&self, device: Device) -> Result<Buffer> {
-        let layout = self.layout_on(self.device());
-        if self.can_share_with(device) && *layout == Layout::dense(&self.ty().shape) {
+        if self.can_share_with(device) && self.is_dense_on(self.device()) {
             return self.to(device);
         }
-        if self.device() == device && !device.is_host() {
+        if self.device() == device && !device.interprets() {
             return self.copy_by_kernel();
         }
         device.target()?.check_array(self.ty())?;

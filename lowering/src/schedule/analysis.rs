@@ -1,7 +1,7 @@
 //! What the scheduler, which walks a graph backwards, needs to know from a forward walk.
 
 use rustc_hash::FxHashMap;
-use traxis_primitives::ops::{Collective, Movement, Reduce};
+use traxis_primitives::ops::{Collective, Fold, Movement, Reduce};
 use traxis_primitives::{Equation, Graph, Positions, Primitive, Shape, Var, VarMap};
 
 use crate::code::cost;
@@ -17,10 +17,16 @@ pub(super) struct Sweep {
 }
 
 impl Sweep {
-    pub fn new(graph: &Graph, reduce: &Reduce, equation: &Equation) -> Self {
-        let mut axes = reduce.positions();
+    /// That of `equation`, if it is a reduction.
+    pub fn of(graph: &Graph, equation: &Equation) -> Option<Self> {
+        let (Primitive::Reduce(Reduce { axes, .. }) | Primitive::Fold(Fold { axes, .. })) =
+            &equation.primitive
+        else {
+            return None;
+        };
+        let mut axes: Positions = axes.iter().filter_map(|axis| axis.position()).collect();
         axes.sort();
-        Self { shape: graph.type_of(equation.inputs[0]).shape, axes }
+        Some(Self { shape: graph.type_of(equation.inputs[0]).shape, axes })
     }
 
     /// The number of elements that each result combines.
@@ -42,18 +48,30 @@ pub(super) enum Role {
     Pointwise,
     /// The same, by a loop.
     Reduction,
+    /// By kernels that each write part of the result.
+    Blocks,
     /// By the runtime or a routine, from stored operands to dense results.
     Step,
 }
 
 impl Role {
-    pub fn of(primitive: &Primitive) -> Self {
-        match primitive {
-            Primitive::Elementwise(_) | Primitive::Movement(_) | Primitive::Iota { .. } => {
+    pub fn of(graph: &Graph, equation: &Equation) -> Self {
+        let size = |operand: usize| graph.type_of(equation.inputs[operand]).size();
+        match &equation.primitive {
+            Primitive::Elementwise(_)
+            | Primitive::Movement(_)
+            | Primitive::Iota { .. }
+            | Primitive::Gather(_) => Role::Pointwise,
+            Primitive::Collective(Collective::AxisIndex(_)) => Role::Pointwise,
+            Primitive::Reduce(_) | Primitive::Fold(_) => Role::Reduction,
+            // Testing which block each element is in costs less than a launch, if they are few.
+            Primitive::Assemble(_)
+                if equation.inputs.len() <= 4 && graph[equation.outputs[0]].size() <= 256 =>
+            {
                 Role::Pointwise
             }
-            Primitive::Collective(Collective::AxisIndex(_)) => Role::Pointwise,
-            Primitive::Reduce(_) => Role::Reduction,
+            Primitive::Scatter(_) if size(0) * size(1) <= 64 && size(1) <= 4 => Role::Pointwise,
+            Primitive::Assemble(_) | Primitive::Scatter(_) => Role::Blocks,
             _ => Role::Step,
         }
     }
@@ -65,6 +83,8 @@ pub(super) struct Facts {
     pub passing: Passing,
     /// Whether storing it takes no kernel, because it is a view of its operand.
     pub is_view: bool,
+    /// Whether it is in memory whatever is decided.
+    is_stored: bool,
     /// The length of the longest chain of reductions and exchanges that it waits for.
     level: usize,
     /// Roughly the operations needed to compute one element from stored arrays.
@@ -88,23 +108,64 @@ impl<'a> Analysis<'a> {
         let mut sources = (0..u64::BITS).map(|bit| 1 << bit).cycle();
         let mut fresh = || sources.next().expect("the cycle never ends");
         for (&var, passing) in graph.inputs().iter().zip(inputs) {
-            facts[var] = Facts { passing: passing.clone(), sources: fresh(), ..Facts::default() };
+            facts[var] = Facts {
+                passing: passing.clone(),
+                is_stored: true,
+                sources: fresh(),
+                ..Facts::default()
+            };
         }
+        // A view of an array that is updated in place would force a copy of it.
+        let mut is_updated = VarMap::new(graph, false);
+        let mut is_output = is_updated.clone();
+        let scatters =
+            graph.equations().iter().filter(|x| matches!(x.primitive, Primitive::Scatter(_)));
+        scatters
+            .filter_map(|scatter| scatter.inputs[0].var())
+            .for_each(|var| is_updated[var] = true);
+        graph.outputs().iter().filter_map(|x| x.var()).for_each(|var| is_output[var] = true);
+
         let (mut order, mut sweeps) = (Vec::new(), FxHashMap::<_, Vec<Var>>::default());
         let strided = read_by_strides(graph);
+        let (mut read_at, mut printed_at) = (VarMap::new(graph, 0), 0);
         for equation in graph.equations() {
-            let operands = equation.inputs.iter().filter_map(|atom| atom.var());
-            let level = operands.map(|var| facts[var].level).max().unwrap_or(0);
+            let (role, operands) =
+                (Role::of(graph, equation), || equation.inputs.iter().filter_map(|x| x.var()));
+            let mut level = operands().map(|var| facts[var].level).max().unwrap_or(0);
+            // Effects keep their order, and an update comes after the earlier reads of its array.
+            if equation.primitive.has_effects() {
+                level = level.max(printed_at);
+                printed_at = level;
+            } else if let (Primitive::Scatter(_), Some(array)) =
+                (&equation.primitive, equation.inputs.first().and_then(|x| x.var()))
+            {
+                level = level.max(read_at[array]);
+            }
+            operands().for_each(|var| read_at[var] = level.max(read_at[var]));
             // Within a level nothing waits for a reduction or a step, so those can go last.
-            order.push(((level, Role::of(&equation.primitive)), equation));
+            order.push(((level, role), equation));
             for &var in &equation.outputs {
-                facts[var] = describe(graph, equation, var, &facts, level, strided[var]);
-                if facts[var].sources == 0 && equation.inputs.len() != 1 {
+                facts[var] = describe(graph, equation, var, &facts, level);
+                if let (Primitive::Movement(movement), Some(x)) =
+                    (&equation.primitive, operands().next())
+                {
+                    let is_free = facts[x].is_stored && !is_updated[x] && !is_output[var];
+                    let is_reordered = strided[var] && !matches!(movement, Movement::Slice { .. });
+                    if let Some(view) =
+                        view(graph, movement, (x, &facts[x]), var, is_free || is_reordered)
+                    {
+                        facts[var] = Facts {
+                            passing: Some(view),
+                            is_view: true,
+                            is_stored: is_free,
+                            ..facts[var].clone()
+                        };
+                    }
+                }
+                if facts[var].sources == 0 && (equation.inputs.len() != 1 || role >= Role::Blocks) {
                     facts[var].sources = fresh();
                 }
-                if let (Primitive::Reduce(_), Some(sweep)) =
-                    (&equation.primitive, &facts[var].sweep)
-                {
+                if let (Role::Reduction, Some(sweep)) = (role, &facts[var].sweep) {
                     sweeps.entry((facts[var].level, sweep.clone())).or_default().push(var);
                 }
             }
@@ -147,37 +208,32 @@ fn describe(
     var: Var,
     known: &VarMap<Facts>,
     level: usize,
-    is_strided: bool,
 ) -> Facts {
     let vars = || equation.inputs.iter().filter_map(|atom| atom.var());
     let full_size = || vars().filter(|&x| graph[x].size() >= graph[var].size()).map(|x| &known[x]);
     let mut facts = Facts {
         passing: Some(Layout::dense(&graph[var].shape)),
         is_view: false,
+        is_stored: false,
         level,
         cost: vars().map(|x| known[x].cost).sum::<usize>().min(1 << 20),
         sources: full_size().fold(0, |sources, x| sources | x.sources),
         sweep: full_size().find_map(|x| x.sweep.clone()),
     };
-    match &equation.primitive {
-        Primitive::Elementwise(_) if vars().all(|x| known[x].passing.is_none()) => {
-            facts = Facts::default();
+    match (Role::of(graph, equation), &equation.primitive) {
+        (_, Primitive::Elementwise(_)) if vars().all(|x| known[x].passing.is_none()) => {
+            facts = Facts::default()
         }
-        Primitive::Elementwise(op) => facts.cost += cost(*op),
-        Primitive::Movement(movement) => {
-            if let Some(view) =
-                vars().find_map(|x| view(graph, movement, x, var, known, is_strided))
-            {
-                (facts.passing, facts.is_view) = (Some(view), true);
-            }
-            if full_size().next().is_none() {
-                // What is broadcast is computed once if it is costly.
-                facts.cost = 0;
-            }
+        (_, Primitive::Collective(Collective::AxisIndex(_))) => facts = Facts::default(),
+        (_, Primitive::Elementwise(op)) => facts.cost += cost(*op),
+        // What is broadcast is computed once if it is costly.
+        (_, Primitive::Movement(_) | Primitive::Iota { .. }) if full_size().next().is_none() => {
+            facts.cost = 0
         }
-        Primitive::Iota { .. } => {}
-        Primitive::Reduce(reduce) => {
-            let sweep = Sweep::new(graph, reduce, equation);
+        (_, Primitive::Movement(_)) => {}
+        (Role::Pointwise, _) => facts.cost += 2 * equation.inputs.len(),
+        (Role::Reduction, _) => {
+            let sweep = Sweep::of(graph, equation).expect("a reduction");
             if sweep.count() <= SHORT {
                 (facts.cost, facts.sweep) = ((facts.cost + 1) * sweep.count(), None);
             } else {
@@ -185,30 +241,29 @@ fn describe(
             }
             facts.level += 1;
         }
-        Primitive::Collective(Collective::AxisIndex(_)) => facts = Facts::default(),
-        _ => {
-            facts = Facts { passing: facts.passing, level: level + 1, ..Facts::default() };
+        (Role::Blocks | Role::Step, _) => {
+            facts = Facts {
+                passing: facts.passing,
+                is_stored: true,
+                level: level + 1,
+                ..Facts::default()
+            };
         }
     }
     facts
 }
 
-/// Reshapes and broadcasts are stored as views. Slices and transposes are not: a view would keep
-/// more work and memory alive than the result needs, or leave its reordering to every reader.
-/// The exception is what [`read_by_strides`] finds, short of a slice of something yet to be computed.
+/// The layout of `result`, if it is stored as a view of `x`. Reshapes and broadcasts always are.
+/// Other movements are only if that `is_free`: a view would otherwise keep more work and memory
+/// alive than the result needs, or leave its reordering to whoever reads an output.
 fn view(
     graph: &Graph,
     movement: &Movement,
-    x: Var,
+    (x, facts): (Var, &Facts),
     result: Var,
-    known: &VarMap<Facts>,
-    is_strided: bool,
+    is_free: bool,
 ) -> Option<Layout> {
-    let is_view = match movement {
-        Movement::Reshape { .. } | Movement::Broadcast { .. } => true,
-        Movement::Slice { .. } => is_strided && known[x].cost == 0,
-        _ => is_strided,
-    };
-    let layout = known[x].passing.as_ref().filter(|_| is_view)?;
+    let keeps_order = matches!(movement, Movement::Reshape { .. } | Movement::Broadcast { .. });
+    let layout = facts.passing.as_ref().filter(|_| keeps_order || is_free)?;
     Some(layout.moved(&graph[x].shape, movement, &graph[result].shape)?.0)
 }

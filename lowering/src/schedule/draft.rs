@@ -37,6 +37,8 @@ pub(super) struct Draft {
     /// How its outer long reductions walk their operands.
     sweep: Option<Sweep>,
     nested_steps: usize,
+    /// Whether it stores at computed places, and so takes no reductions and no other stores.
+    is_scatter: bool,
     /// Nodes refer forwards to the placeholders of values that are yet to be scheduled.
     pub nodes: Vec<Node>,
     pub stores: Vec<Store>,
@@ -62,6 +64,7 @@ impl Draft {
             axes,
             sweep: None,
             nested_steps: 0,
+            is_scatter: false,
             nodes: Vec::new(),
             stores: Vec::new(),
             open: FxHashSet::default(),
@@ -69,6 +72,11 @@ impl Draft {
             operations: 0,
             sources: 0,
         }
+    }
+
+    /// The kernel of a scatter. Its axes after the first `parallel` run in order.
+    pub fn for_updates(shape: &Shape, parallel: usize) -> Self {
+        Self { parallel, is_scatter: true, ..Self::new(shape) }
     }
 
     pub fn add(&mut self, node: Node) -> NodeId {
@@ -93,7 +101,9 @@ impl Draft {
         let parallel = if let Fit::Row(parallel) = fit { parallel } else { self.parallel };
         let sizes = || shape.iter().copied().filter(|&size| size != 1);
         let spans = |end: usize| sizes().eq(self.axes[..end].iter().map(|axis| axis.size));
-        (spans(self.outputs) || spans(parallel)) && *index == self.identity(shape)
+        !self.is_scatter
+            && (spans(self.outputs) || spans(parallel))
+            && *index == self.identity(shape)
     }
 
     /// The axes that are bound wherever a value at `index` is computed.
@@ -117,7 +127,7 @@ impl Draft {
         depth: usize,
         limits: &Limits,
     ) -> Option<Fit> {
-        if self.axes.len() + sweep.axes.len() > Axis::LIMIT / 2 {
+        if self.is_scatter || self.axes.len() + sweep.axes.len() > Axis::LIMIT / 2 {
             return None;
         }
         let (scope, count) = (self.scope(index), sweep.count());
@@ -188,6 +198,7 @@ impl Draft {
 
     pub fn finish(&self) -> Kernel {
         let (parallel, row) = self.axes[..self.outputs].split_at(self.parallel);
-        Rewriter::new(&self.nodes).finish(parallel, row, &self.stores).normalize()
+        let kernel = Rewriter::new(&self.nodes).finish(parallel, row, &self.stores);
+        Kernel { is_ordered: self.is_scatter && !row.is_empty(), ..kernel }.normalize()
     }
 }

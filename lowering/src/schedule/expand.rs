@@ -1,9 +1,10 @@
 //! Rewrites the equations that the scheduler has no form for, or a better one, into others.
 
 use anyhow::Result;
+use traxis_primitives::ops::Fold;
 use traxis_primitives::{Atom, Atoms, Builder, Graph, Primitive, Source};
 
-use super::Place;
+use super::{Place, control, prefix};
 use crate::routines::{dot, order};
 
 /// `graph` with only primitives that are fused into kernels or planned as steps. The graphs nested
@@ -52,6 +53,30 @@ fn rule(
         }
         Primitive::Dot(op) => dot::expand(builder, op, operands, &place.target),
         Primitive::Order(op) => order::expand(builder, op, operands, &place.target),
+        Primitive::Cond(_) | Primitive::While(_) | Primitive::Scan(_) => {
+            control::rule(builder, primitive, operands, place)
+        }
+        Primitive::Cumulative(op) => {
+            Ok(Some(vec![prefix::cumulative(builder, *op, operands[0], &place.target.limits())?]))
+        }
+        Primitive::Fold(fold) => parts_of_fold(builder, fold, operands),
         _ => Ok(None),
     }
+}
+
+/// One equation for each result of a fold. As siblings they share a pass, where they are one node.
+fn parts_of_fold(
+    builder: &mut Builder,
+    fold: &Fold,
+    operands: &[Atom],
+) -> Result<Option<Vec<Atom>>> {
+    let types = builder.types_of(operands);
+    let count: usize = fold.axes.iter().map(|axis| axis.size(&types[0].shape)).product();
+    let shape = Primitive::from(fold.clone()).output_types(&types)?.swap_remove(0).shape;
+    let part = |&part: &usize| match count {
+        0 => builder.full(&shape, fold.monoid.identity[part]),
+        1 => builder.reshape(operands[part], &shape),
+        _ => builder.single(Fold { parts: [part][..].into(), ..fold.clone() }, operands),
+    };
+    (count <= 1 || fold.parts.len() > 1).then(|| fold.parts.iter().map(part).collect()).transpose()
 }

@@ -7,12 +7,12 @@
 //! can make a cycle.
 
 use rustc_hash::FxHashMap;
-use traxis_primitives::ops::ReduceOp;
+use traxis_primitives::ops::Movement;
 use traxis_primitives::{Atom, Equation, Graph, Primitive, Shape, Source, Var, VarMap};
 
 use super::analysis::{Analysis, Role, Sweep};
 use super::draft::{Draft, Fit};
-use super::element::source_index;
+use super::element::{Site, accumulators, element, source_index};
 use crate::kernel::{Index, Indices, Kernel, Node, NodeId, SHORT, Slot, Store};
 use crate::target::Limits;
 
@@ -32,9 +32,9 @@ pub(super) struct Use {
     pub kernel: usize,
     pub index: Indices,
     /// The placeholder that stands for the element.
-    node: NodeId,
+    pub node: NodeId,
     /// How many reductions lie between here and the kernel's stores.
-    depth: usize,
+    pub depth: usize,
 }
 
 /// A kernel, or an equation that the runtime carries out on stored operands.
@@ -44,22 +44,24 @@ pub(super) enum Work<'a, K = Kernel> {
 }
 
 #[derive(Clone, Default)]
-struct Needs {
+pub(super) struct Needs {
     uses: Vec<Use>,
     /// If the value must be stored, the earliest-running work that needs it so.
     stored_for: Option<usize>,
     /// The kernel that computes it, once known.
     home: Option<usize>,
+    /// The work that takes its buffer over to update it.
+    pub overwritten_by: Option<usize>,
 }
 
 pub(super) struct Fuser<'a> {
     pub graph: &'a Graph,
     analysis: &'a Analysis<'a>,
-    slots: &'a VarMap<Slot>,
-    limits: &'a Limits,
-    needs: VarMap<Needs>,
+    pub slots: &'a VarMap<Slot>,
+    pub limits: &'a Limits,
+    pub needs: VarMap<Needs>,
     /// Last to run first.
-    work: Vec<Work<'a, Draft>>,
+    pub work: Vec<Work<'a, Draft>>,
     /// The kernels made for each kind of result.
     alike: FxHashMap<(Shape, Option<Sweep>), Vec<usize>>,
 }
@@ -103,16 +105,31 @@ impl<'a> Fuser<'a> {
         self.analysis.facts[var].passing.is_some()
     }
 
-    fn require(&mut self, atoms: &[Atom], work: usize) {
+    pub fn require(&mut self, atoms: &[Atom], work: usize) {
         atoms
             .iter()
             .filter_map(|x| x.var())
             .for_each(|var| self.needs[var].stored_for = Some(work));
     }
 
-    /// The node for the element of `x` at `index`, needed by `by` through `reductions` more loops.
-    pub fn request(&mut self, x: Atom, by: &Use, index: Indices, reductions: usize) -> NodeId {
-        let (kernel, depth) = (by.kernel, by.depth + reductions);
+    /// Adds a kernel that runs before all so far, and gives the place of its stores.
+    pub fn open(&mut self, draft: Draft, source: Source) -> Use {
+        let at = Use {
+            kernel: self.work.len(),
+            index: draft.identity(&draft.shape),
+            node: NodeId(0),
+            depth: 0,
+        };
+        self.work.push(Work::Kernel(draft, source));
+        at
+    }
+
+    pub fn site(&mut self, at: &Use) -> At<'_, 'a> {
+        At { fuser: self, kernel: at.kernel, depth: at.depth, fit: Fit::Outer }
+    }
+
+    /// The node for the element of `x` at `index`, which `depth` reductions of `kernel` wait for.
+    fn request(&mut self, x: Atom, kernel: usize, index: Indices, depth: usize) -> NodeId {
         let var = match x {
             Atom::Literal(scalar) => return self.draft(kernel).add(Node::Constant(scalar)),
             Atom::Var(var) if self.is_array(var) => var,
@@ -137,8 +154,8 @@ impl<'a> Fuser<'a> {
     fn load(&mut self, var: Var) {
         for at in std::mem::take(&mut self.needs[var].uses) {
             let layout = self.analysis.facts[var].passing.as_ref().expect("only arrays have uses");
-            let position = Index::dot(&at.index, layout.strides.iter().map(|&k| k as i64));
-            let load = Node::Load(self.slots[var], position, self.graph[var].dtype);
+            let load =
+                Node::Load(self.slots[var], layout.position(&at.index), self.graph[var].dtype);
             self.draft(at.kernel).nodes[at.node.0] = load;
         }
     }
@@ -149,13 +166,18 @@ impl<'a> Fuser<'a> {
     }
 
     fn visit(&mut self, equation: &'a Equation) {
+        let role = Role::of(self.graph, equation);
+        if role >= Role::Blocks {
+            equation.outputs.iter().for_each(|&output| self.load(output));
+            return if role == Role::Step {
+                self.step(equation)
+            } else {
+                self.write_blocks(equation)
+            };
+        }
         let var = equation.outputs[0];
         if !self.is_array(var) {
             return;
-        }
-        if Role::of(&equation.primitive) == Role::Step {
-            equation.outputs.iter().for_each(|&output| self.load(output));
-            return self.step(equation);
         }
         let is_view = self.analysis.facts[var].is_view;
         let fits = self.fits_everywhere(equation);
@@ -179,7 +201,7 @@ impl<'a> Fuser<'a> {
     /// Computes the result of `equation` in the place of `at`.
     fn compute(&mut self, equation: &Equation, at: &Use, fit: Fit) {
         let var = equation.outputs[0];
-        let node = self.element(equation, at, fit);
+        let node = element(&mut At { fit, ..self.site(at) }, equation, &at.index);
         self.needs[var].home = Some(at.kernel);
         let draft = self.draft(at.kernel);
         draft.nodes[at.node.0] = node;
@@ -202,17 +224,18 @@ impl<'a> Fuser<'a> {
                 return (divisions <= MAX_DIVISIONS).then_some(Fit::Outer);
             }
             Primitive::Iota { .. } if stores == 0 => return Some(Fit::Outer),
-            Primitive::Reduce(reduce) => {
-                let sweep = Sweep::new(self.graph, reduce, equation);
-                let partials = if matches!(reduce.op, ReduceOp::Index(..)) { 2 } else { 1 };
-                (draft.fit(&sweep, &at.index, at.depth, self.limits)?, partials)
-            }
-            _ => (Fit::Outer, 0),
+            _ => match Sweep::of(self.graph, equation) {
+                Some(sweep) => {
+                    (draft.fit(&sweep, &at.index, at.depth, self.limits)?, accumulators(equation))
+                }
+                None => (Fit::Outer, 0),
+            },
         };
         let operands = equation.inputs.iter().filter_map(|x| x.var());
         let opened = operands.filter(|x| self.is_array(*x) && !draft.open.contains(x)).count();
         let open = draft.open.len() + opened - usize::from(draft.open.contains(&var));
-        let buffers = open + draft.stores.len() + stores + draft.reserved + partials;
+        let outputs = draft.stores.chunk_by(|a, b| a.slot == b.slot).count();
+        let buffers = open + outputs + stores + draft.reserved + partials;
         (buffers <= self.limits.buffers && draft.operations < MAX_OPERATIONS).then_some(fit)
     }
 
@@ -226,18 +249,30 @@ impl<'a> Fuser<'a> {
             let recomputing = repeats.saturating_mul(self.analysis.facts[var].cost);
             uses.len() <= MAX_USES && recomputing <= MEMORY_COST * size + LAUNCH_COST
         };
-        let is_worthwhile = match &equation.primitive {
-            Primitive::Movement(_) | Primitive::Iota { .. } => true,
+        let is_worthwhile = match (&equation.primitive, Sweep::of(self.graph, equation)) {
+            _ if uses.iter().any(|at| at.kernel < self.before_update(equation)) => false,
+            (Primitive::Movement(_) | Primitive::Iota { .. }, _) => true,
             // A second use could change the loops that the first was fitted to.
-            Primitive::Reduce(_) if uses.len() > 1 => false,
-            Primitive::Reduce(reduce)
-                if Sweep::new(self.graph, reduce, equation).count() > SHORT =>
-            {
+            (_, Some(_)) if uses.len() > 1 => false,
+            (_, Some(sweep)) if sweep.count() > SHORT => {
                 repeats == 0 && uses.iter().all(|at| self.siblings_follow(var, at.kernel))
             }
             _ => is_cheap(),
         };
         is_worthwhile.then(|| uses.iter().map(|at| self.fit(equation, at, 0)).collect())?
+    }
+
+    /// If `equation` picks a part of an array that is then updated, the first position in the list
+    /// of work that runs before the update. Reading any later would force a copy of all the array.
+    fn before_update(&self, equation: &Equation) -> usize {
+        let picks = matches!(
+            equation.primitive,
+            Primitive::Gather(_) | Primitive::Movement(Movement::Slice { .. })
+        );
+        let array = equation.inputs.first().and_then(|x| x.var()).filter(|_| picks);
+        let larger = array
+            .filter(|&array| self.graph[array].size() > self.graph[equation.outputs[0]].size());
+        larger.and_then(|array| self.needs[array].overwritten_by).map_or(0, |update| update + 1)
     }
 
     /// Whether the reductions that could share a pass with `var` can all go into `kernel`.
@@ -268,11 +303,7 @@ impl<'a> Fuser<'a> {
         self.needs[var].uses.retain(|other| other.kernel != at.kernel);
         self.compute(equation, &at, fit);
         self.load(var);
-        let store = Store {
-            slot: self.slots[var],
-            index: Index::ravel(&at.index, &ty.shape),
-            value: at.node,
-        };
+        let store = Store::new(self.slots[var], Index::ravel(&at.index, &ty.shape), at.node);
         let draft = self.draft(at.kernel);
         draft.sources |= facts.sources;
         draft.stores.insert(0, store);
@@ -281,10 +312,10 @@ impl<'a> Fuser<'a> {
     /// The use in the first kernel to need the value, if that kernel computes all of it anyway.
     fn place_among_users(&self, equation: &Equation) -> Option<(Use, Fit)> {
         let var = equation.outputs[0];
-        let kernel = self.deadline(var);
+        let kernel = self.deadline(var).max(self.before_update(equation));
         let mut here = self.needs[var].uses.iter().filter(|at| at.kernel == kernel);
         let (Some(at), None) = (here.next(), here.next()) else { return None };
-        let is_reduction = matches!(equation.primitive, Primitive::Reduce(_));
+        let is_reduction = Role::of(self.graph, equation) == Role::Reduction;
         let fit = self
             .fit(equation, at, 1)
             .filter(|_| !is_reduction || self.siblings_follow(var, kernel))?;
@@ -303,9 +334,12 @@ impl<'a> Fuser<'a> {
             depth: 0,
         };
         // A kernel too late for one of its siblings would part them.
-        let is_reduction = matches!(equation.primitive, Primitive::Reduce(_));
+        let is_reduction = Role::of(self.graph, equation) == Role::Reduction;
         let siblings = self.analysis.siblings(var).filter(|_| is_reduction);
-        let deadline = siblings.chain([var]).map(|x| self.deadline(x)).max().unwrap_or(0);
+        let deadline = siblings
+            .chain([var])
+            .map(|x| self.deadline(x))
+            .fold(self.before_update(equation), usize::max);
         let joins = |&kernel: &usize| {
             let is_user = self.needs[var].uses.iter().any(|at| at.kernel == kernel);
             let is_related = self.peek(kernel).sources & facts.sources != 0;
@@ -316,9 +350,37 @@ impl<'a> Fuser<'a> {
             self.alike.get(&key).and_then(|alike| alike.iter().rev().take(8).find_map(joins));
         let (kernel, fit) = recent.unwrap_or_else(|| {
             self.alike.entry(key).or_default().push(self.work.len());
-            self.work.push(Work::Kernel(Draft::new(shape), equation.source));
-            (self.work.len() - 1, Fit::Outer)
+            (self.open(Draft::new(shape), equation.source).kernel, Fit::Outer)
         });
         (Use { node: self.draft(kernel).placeholder(), ..at(self, kernel) }, fit)
+    }
+}
+
+/// A place in one of the drafts.
+pub(super) struct At<'f, 'a> {
+    fuser: &'f mut Fuser<'a>,
+    kernel: usize,
+    depth: usize,
+    fit: Fit,
+}
+
+impl Site for At<'_, '_> {
+    fn graph(&self) -> &Graph {
+        self.fuser.graph
+    }
+
+    fn add(&mut self, node: Node) -> NodeId {
+        self.fuser.draft(self.kernel).add(node)
+    }
+
+    fn request(&mut self, x: Atom, index: Indices) -> NodeId {
+        self.fuser.request(x, self.kernel, index, self.depth)
+    }
+
+    fn enter(&mut self, sweep: &Sweep, index: &[Index], parts: usize) -> Indices {
+        self.depth += 1;
+        let draft = self.fuser.draft(self.kernel);
+        draft.reserved += if self.fit == Fit::Outer && sweep.count() > SHORT { parts } else { 0 };
+        draft.admit(sweep, index, self.fit)
     }
 }

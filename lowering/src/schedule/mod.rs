@@ -4,10 +4,14 @@
 //! splits the reductions that a back end wants split, and works out when buffers die.
 
 mod analysis;
+mod blocks;
+mod control;
 mod draft;
 mod element;
 mod expand;
 mod fusion;
+mod prefix;
+mod recurrence;
 
 use anyhow::{Result, bail};
 use traxis_primitives::ops::{Collective, Pmap};
@@ -19,7 +23,7 @@ use crate::launch::{Arguments, Binding, Body, Entry};
 use crate::layout::{Layout, Passing};
 use crate::plan::{Action, Operand, Plan, Step};
 use crate::routines::{Routine, dot, order};
-use crate::runtime::Device;
+use crate::runtime::{Buffer, Device};
 use crate::target::Target;
 use analysis::Analysis;
 use expand::expand;
@@ -30,9 +34,15 @@ pub(crate) struct Place<'a> {
     pub target: Target,
     /// Several for the body of a `pmap`.
     pub devices: &'a [Device],
+    /// Whether the graph is the body of a loop that is to be one kernel.
+    is_in_kernel: bool,
 }
 
-impl Place<'_> {
+impl<'a> Place<'a> {
+    pub fn new(target: Target, devices: &'a [Device]) -> Self {
+        Self { target, devices, is_in_kernel: false }
+    }
+
     /// Whether `pmap` is just a `vmap` here: it has one device, and that is this one, or this is
     /// the body of a `pmap` on several.
     fn absorbs(&self, pmap: &Pmap) -> bool {
@@ -168,20 +178,34 @@ impl Planner<'_> {
     fn step(&mut self, equation: &Equation) -> Result<()> {
         let inputs = operands(&equation.inputs, self.slots);
         let outputs: Vec<Slot> = equation.outputs.iter().map(|&var| self.slots[var]).collect();
+        if let Some(kernel) = self.recurrence(&equation.primitive, &inputs, &outputs) {
+            return self.launch_whole(kernel);
+        }
         let action = match &equation.primitive {
+            Primitive::Cond(cond) => self.branches(&cond.branches, &inputs)?,
+            Primitive::While(repeat) if repeat.lanes.is_empty() => self.repeat(repeat, &inputs)?,
+            Primitive::Print(print) => Action::Print(print.clone()),
             Primitive::Pmap(pmap) => {
                 Action::Pmap { plan: self.pmap(pmap, &inputs)?, pmap: pmap.clone() }
             }
             _ if self.plan.slots[outputs[0].0].0.size() == 0 => Action::Empty,
             Primitive::Dot(op) => return dot::plan(self, op, &inputs, &outputs),
             Primitive::Order(op) => return order::plan(self, op, &inputs, outputs[0]),
+            Primitive::Constant(tensor) => {
+                Action::Constant(Buffer::from_tensor(tensor, Device::cpu())?)
+            }
+            Primitive::Scatter(_) => Action::Overwrite,
             Primitive::Elementwise(op) => Action::Scalar(*op),
             Primitive::Movement(movement) => Action::View(movement.clone()),
             Primitive::Collective(Collective::AxisIndex(_)) => Action::DeviceIndex,
             Primitive::Collective(Collective::AllGather(_)) => Action::Exchange,
-            Primitive::Iota { .. } | Primitive::Reduce(_) => bail!("a kernel computes this"),
+            other => bail!("{} should have been expanded or fused", other.name()),
         };
-        let inputs = if matches!(action, Action::Empty) { Vec::new() } else { inputs };
+        let inputs = match action {
+            Action::Empty => Vec::new(),
+            Action::Overwrite => inputs[..1].to_vec(),
+            _ => inputs,
+        };
         self.plan.steps.push(Step { action, inputs, outputs, release: Vec::new() });
         Ok(())
     }
@@ -209,7 +233,7 @@ impl Planner<'_> {
         } else {
             Device::common_target(&devices)?
         };
-        schedule(&localize(&pmap.body, &pmap.axis)?, &inputs, &Place { target, devices: &devices })
+        schedule(&localize(&pmap.body, &pmap.axis)?, &inputs, &Place::new(target, &devices))
     }
 
     /// The plan, with each slot released after its last use.

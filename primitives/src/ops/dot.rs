@@ -95,7 +95,7 @@ impl Dot {
     }
 
     pub(crate) fn evaluate(&self, lanes: &Lanes, operands: &PerLane, ty: &Type) -> Result<PerLane> {
-        lanes.share_among(&self.names, |peers| match ty.dtype.is_float() {
+        let sum = |peers: &[usize]| match ty.dtype.is_float() {
             true => {
                 let sums = self.contract(peers, operands, Scalar::to_f64, pairwise);
                 Tensor::new(ty, sums.into_iter().map(|sum| Scalar::float(ty.dtype, sum)))
@@ -105,7 +105,8 @@ impl Dot {
                 let sums = self.contract(peers, operands, Scalar::bits, wrapping);
                 Tensor::new(ty, sums.into_iter().map(|sum| Scalar::from_bits(ty.dtype, sum)))
             }
-        })
+        };
+        lanes.share_all(&self.names, |peers| vec![sum(peers)])
     }
 
     /// The `inner` product of each left row with each right row of the same batch. A row holds

@@ -70,6 +70,18 @@ pub enum Movement {
         /// The axes that are reversed.
         axes: Positions,
     },
+    /// Slides a window along an axis. That axis then counts the window's positions, and a new last
+    /// axis runs within it.
+    Windows {
+        /// The axis it slides along.
+        axis: usize,
+        /// The elements in a window.
+        size: usize,
+        /// The distance between windows.
+        stride: usize,
+        /// The distance between a window's elements.
+        dilation: usize,
+    },
 }
 
 impl Movement {
@@ -94,6 +106,7 @@ impl Movement {
             Movement::Transpose { .. } => "transpose",
             Movement::Slice { .. } => "slice",
             Movement::Reverse { .. } => "reverse",
+            Movement::Windows { .. } => "windows",
         }
     }
 
@@ -106,6 +119,9 @@ impl Movement {
             Movement::Transpose { permutation } => format!("permutation={}", Tuple(permutation)),
             Movement::Slice { spans } => format!("spans={}", Tuple(spans)),
             Movement::Reverse { axes } => format!("axes={}", Tuple(axes)),
+            Movement::Windows { axis, size, stride, dilation } => {
+                format!("axis={axis} size={size} stride={stride} dilation={dilation}")
+            }
         }
     }
 
@@ -120,6 +136,7 @@ impl Movement {
                 spans.iter().copied().eq(operand.iter().map(|&n| Span::new(0, n)))
             }
             Movement::Reverse { axes } => axes.is_empty(),
+            Movement::Windows { .. } => false,
         }
     }
 
@@ -167,6 +184,20 @@ impl Movement {
                 check_positions(axes, operand)?;
                 operand.shape.clone()
             }
+            &Movement::Windows { axis, size, stride, dilation } => {
+                check_positions(&[axis], operand)?;
+                let are_positive = size > 0 && stride > 0 && dilation > 0;
+                ensure!(
+                    are_positive,
+                    "a window's size, stride and dilation must be at least 1, not {size}, {stride} and {dilation}"
+                );
+                let mut shape = operand.shape.clone();
+                let slack =
+                    shape[axis].checked_sub(Span { start: 0, len: size, step: dilation }.end());
+                shape[axis] = slack.map_or(0, |slack| slack / stride + 1);
+                shape.push(size);
+                shape
+            }
         };
         Ok(Type { dtype: operand.dtype, shape })
     }
@@ -183,6 +214,16 @@ impl Movement {
                 return Tensor::from_view(
                     dtype,
                     padded.broadcast(&shape[..]).expect("type checked"),
+                );
+            }
+            &Movement::Windows { axis, stride, dilation, .. } => {
+                return Tensor::from_fn(
+                    &self.output_type(&operand.ty()).expect("type checked"),
+                    |mut index| {
+                        let within = index.pop().expect("the axis of the window");
+                        index[axis] = index[axis] * stride + within * dilation;
+                        operand.at(&index)
+                    },
                 );
             }
             Movement::Reshape { shape } => return operand.reshape(shape),

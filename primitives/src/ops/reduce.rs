@@ -169,12 +169,12 @@ impl Reduce {
 }
 
 /// The items of `all` whose position is not in `dropped`.
-fn kept(all: &[usize], dropped: &[usize]) -> Shape {
+pub(super) fn kept(all: &[usize], dropped: &[usize]) -> Shape {
     (0..all.len()).filter(|axis| !dropped.contains(axis)).map(|axis| all[axis]).collect()
 }
 
 /// One tensor holding the `parts` of all lanes, with the kept axes first and then `axes` in order.
-fn reduced_rows(axes: &[Axis], parts: &[Tensor]) -> Tensor {
+pub(super) fn reduced_rows(axes: &[Axis], parts: &[Tensor]) -> Tensor {
     let Type { dtype, shape } = parts[0].ty();
     let mut stacked: Shape = axes.iter().filter_map(Axis::named).map(|axis| axis.size).collect();
     let names = stacked.len();

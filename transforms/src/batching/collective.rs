@@ -1,8 +1,8 @@
 //! The batching rules of the collectives that are not reductions.
 
 use anyhow::Result;
-use traxis_primitives::ops::{BinaryOp, Collective};
-use traxis_primitives::{Atom, DType, NamedAxis, Shape};
+use traxis_primitives::ops::{BinaryOp, Collective, CompareOp};
+use traxis_primitives::{Atom, Builder, DType, NamedAxis, Primitive, Scalar, Shape, Tensor, Type};
 
 use super::{Batched, Batcher};
 
@@ -35,6 +35,12 @@ impl Batcher<'_> {
         match op {
             Collective::AxisIndex(_) => Ok(Batched::along(0, self.axis_index(&around)?)),
             Collective::AllGather(_) => Ok(Batched::shared(self.all_gather(&around, operands[0])?)),
+            Collective::Permute(..) | Collective::AllToAll(_) => {
+                let graph = self.builder.nested([self.lane_type(operands[0])], |builder, x| {
+                    Ok(vec![by_gathering(builder, op, x[0])?])
+                })?;
+                Ok(self.inline(&graph, operands)?[0])
+            }
         }
     }
 
@@ -69,4 +75,25 @@ impl Batcher<'_> {
         let ordered = self.builder.move_axis(split, 2, 1)?;
         self.builder.reshape(ordered, &with(&[before * size * after]))
     }
+}
+
+/// A permutation of lanes, as each lane picking its part from all of them. Gathering all lanes of
+/// a map copies nothing, so this reads each element once.
+fn by_gathering(builder: &mut Builder, op: &Collective, x: Atom) -> Result<Atom> {
+    let all = builder.single(Collective::AllGather(op.axes().to_vec()), &[x])?;
+    let own = builder.single(Collective::AxisIndex(op.axes().to_vec()), &[])?;
+    let Collective::Permute(_, pairs) = op else { return builder.index_axis(all, 1, own) };
+    if op.lanes() == 0 {
+        return Ok(x);
+    }
+    let mut senders = vec![Scalar::from(-1); op.lanes()];
+    pairs.iter().for_each(|&(from, to)| senders[to] = Scalar::from(from as i32));
+    let senders = Tensor::new(&Type::new(DType::I32, &[op.lanes()]), senders);
+    let senders = builder.single(Primitive::Constant(senders), &[])?;
+    let sender = builder.index_axis(senders, 0, own)?;
+    let (sent, has_sender) = (
+        builder.index_axis(all, 0, sender)?,
+        builder.compare(CompareOp::Ge, sender, Scalar::from(0).into())?,
+    );
+    builder.select(has_sender, sent, Scalar::zero(builder.type_of(x).dtype).into())
 }

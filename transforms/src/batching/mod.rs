@@ -2,10 +2,12 @@
 //!
 //! Each value of the new graph either has one extra axis, its *batch axis*, or is the same in
 //! every lane. A rule takes such operands and builds such results, and never loops over lanes.
-//! Rules run when an operand has a batch axis or the primitive names the map's axis.
+//! Rules run when an operand has a batch axis or the primitive names the map's axis or prints.
 
 mod collective;
+mod control;
 mod dot;
+mod indexing;
 mod order;
 mod reduce;
 mod shape;
@@ -45,18 +47,19 @@ impl std::error::Error for VaryingResult {}
 
 /// The graph that runs `body` in every lane of `map`.
 pub fn vmap(body: &Graph, map: &Map<'_>) -> Result<Graph> {
-    let mut builder = Builder::new(map.source);
-    let mut batcher = Batcher { builder: &mut builder, axis: map.axis };
-    let inputs = batcher.inputs(body, map.in_axes);
-    let results = batcher.inline(body, &inputs)?;
-    let place = |(output, (result, axis)): (usize, (Batched, &Option<usize>))| match *axis {
-        Some(axis) => batcher.place(result, axis),
-        None if result.axis.is_none() => Ok(result.value),
-        None => Err(VaryingResult { output }.into()),
-    };
-    let outputs = results.into_iter().zip(map.out_axes).enumerate().map(place);
-    let outputs = outputs.collect::<Result<Vec<_>>>()?;
-    Ok(builder.finish(outputs).with_captures(body.captures()))
+    let outer = Batcher { builder: &mut Builder::new(map.source), axis: map.axis };
+    let (graph, ()) = outer.nested(body, map.in_axes, |batcher, results| {
+        let place = |(output, (result, axis)): (usize, (Batched, &Option<usize>))| match *axis {
+            Some(axis) => batcher.place(result, axis),
+            None if result.axis.is_none() => Ok(result.value),
+            None => Err(VaryingResult { output }.into()),
+        };
+        Ok((
+            results.into_iter().zip(map.out_axes).enumerate().map(place).collect::<Result<_>>()?,
+            (),
+        ))
+    })?;
+    Ok(graph.with_captures(body.captures()))
 }
 
 /// A value of all lanes at once.
@@ -108,18 +111,31 @@ impl Batcher<'_> {
 
     /// The table of rules.
     fn apply(&mut self, primitive: &Primitive, operands: &[Batched]) -> Result<Vec<Batched>> {
-        if operands.iter().all(|x| x.axis.is_none()) && !primitive.uses_axis(self.axis) {
+        let is_shared = operands.iter().all(|x| x.axis.is_none());
+        if is_shared && !primitive.uses_axis(self.axis) && !primitive.has_effects() {
             let results = self.builder.apply(primitive.clone(), &values(operands))?;
             return Ok(results.into_iter().map(Batched::shared).collect());
         }
         Ok(match primitive {
             Primitive::Elementwise(op) => vec![self.elementwise(*op, operands)?],
             Primitive::Movement(op) => vec![self.movement(op, operands[0])?],
-            Primitive::Iota { .. } => unreachable!("iota has no operand and names no axis"),
+            Primitive::Iota { .. } | Primitive::Constant(_) => {
+                unreachable!("these have no operand and name no axis")
+            }
             Primitive::Reduce(op) => vec![self.reduce(op, operands[0])?],
             Primitive::Dot(op) => vec![self.dot(op, operands)?],
             Primitive::Order(op) => self.order(op, operands)?,
             Primitive::Collective(op) => vec![self.collective(op, operands)?],
+            Primitive::Assemble(op) => vec![self.assemble(op, operands)?],
+            Primitive::Gather(op) => vec![self.gather(op, operands)?],
+            Primitive::Scatter(op) => vec![self.scatter(op, operands)?],
+            Primitive::Fold(op) => self.fold(op, operands)?,
+            Primitive::Cumulative(op) => vec![self.cumulative(*op, operands[0])?],
+            Primitive::Cond(op) => self.cond(op, operands)?,
+            Primitive::While(op) => self.repeat(op, operands)?,
+            Primitive::Scan(op) => self.scan(op, operands)?,
+            Primitive::Print(op) => self.print(op, operands)?,
+            Primitive::Custom(op) => self.custom(op, operands)?,
             Primitive::Pmap(op) => self.pmap(op, operands)?,
         })
     }
@@ -138,12 +154,40 @@ impl Batcher<'_> {
         }
     }
 
-    /// Each device runs the batched body, on blocks that keep their batch axis whole.
-    fn pmap(&mut self, pmap: &Pmap, operands: &[Batched]) -> Result<Vec<Batched>> {
+    /// The value of `x` with a first axis for the lanes, of extent 1 if they share it.
+    fn lead(&mut self, x: Batched) -> Result<Atom> {
+        if x.axis.is_some() { self.place(x, 0) } else { self.builder.insert_axis(x.value, 0, 1) }
+    }
+
+    /// The values of `operands`, all with a batch axis where the first that has one has it.
+    fn align(&mut self, operands: &[Batched]) -> Result<(usize, Vec<Atom>)> {
+        let batch_axis = operands.iter().find_map(|x| x.axis).unwrap_or(0);
+        Ok((
+            batch_axis,
+            operands.iter().map(|&x| self.place(x, batch_axis)).collect::<Result<_>>()?,
+        ))
+    }
+
+    /// `graph` for all lanes as a graph of its own, whose outputs `finish` makes from its results.
+    fn nested<T>(
+        &self,
+        graph: &Graph,
+        in_axes: &[Option<usize>],
+        finish: impl FnOnce(&mut Batcher<'_>, Vec<Batched>) -> Result<(Vec<Atom>, T)>,
+    ) -> Result<(Graph, T)> {
         let mut builder = Builder::new(self.builder.source);
         let mut inner = Batcher { builder: &mut builder, axis: self.axis };
-        let inputs = inner.inputs(&pmap.body, &operands.iter().map(|x| x.axis).collect::<Vec<_>>());
-        let results = inner.inline(&pmap.body, &inputs)?;
+        let inputs = inner.inputs(graph, in_axes);
+        let results = inner.inline(graph, &inputs)?;
+        let (outputs, more) = finish(&mut inner, results)?;
+        Ok((builder.finish(outputs), more))
+    }
+
+    /// Each device runs the batched body, on blocks that keep their batch axis whole.
+    fn pmap(&mut self, pmap: &Pmap, operands: &[Batched]) -> Result<Vec<Batched>> {
+        let in_axes: Vec<_> = operands.iter().map(|x| x.axis).collect();
+        let (body, results) =
+            self.nested(&pmap.body, &in_axes, |_, results| Ok((values(&results), results)))?;
         let shift = |cut: &[Option<usize>], values: &[Batched]| {
             let shift = |(cut, x): (&Option<usize>, &Batched)| {
                 cut.map(|cut| x.axis.map_or(cut, |batch_axis| shifted(cut, batch_axis)))
@@ -153,7 +197,7 @@ impl Batcher<'_> {
         let batched = Pmap {
             in_axes: shift(&pmap.in_axes, operands),
             out_axes: shift(&pmap.out_axes, &results),
-            ..pmap.with_body(builder.finish(values(&results)))
+            ..pmap.with_body(body)
         };
         let outputs = self.builder.apply(batched, &values(operands))?;
         Ok(outputs.into_iter().zip(results).map(|(value, x)| Batched { value, ..x }).collect())

@@ -57,6 +57,9 @@ impl Batcher<'_> {
                 (Movement::Slice { spans }, from)
             }
             Movement::Reverse { axes } => (Movement::Reverse { axes: shift(axes, from) }, from),
+            &Movement::Windows { axis, size, stride, dilation } => {
+                (Movement::Windows { axis: shifted(axis, from), size, stride, dilation }, from)
+            }
         };
         Ok(Batched::along(to, self.builder.movement(movement, x.value)?))
     }

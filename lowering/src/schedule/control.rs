@@ -1,0 +1,284 @@
+//! Chooses how each branch and loop runs.
+//!
+//! A loop with independent lanes of small state is one kernel. On a device that bounds a kernel's
+//! turns, it runs in slices. Any other loop, and a branch with one predicate, is driven by the
+//! runtime, with a plan for each nested graph.
+
+use anyhow::{Context, Result};
+use traxis_primitives::ops::{
+    Assemble, BinaryOp, CompareOp, Coordinate, Scan, Scatter, Span, While,
+};
+use traxis_primitives::{Atom, Builder, DType, Graph, Primitive, Scalar, Type};
+use traxis_transforms::{mask_lanes, select_branches, simplify, while_any};
+
+use super::expand::expand;
+use super::recurrence::{self, Stored};
+use super::{Place, Planner, schedule};
+use crate::kernel::{Kernel, Slot};
+use crate::layout::{Layout, Passing};
+use crate::plan::{Action, Operand, Plan};
+
+/// The most turns in one slice, which keeps a slice well inside a GPU's watchdog.
+const SLICE: usize = 1 << 14;
+
+/// What stands for a branch or loop, or `None` if it stays.
+pub(super) fn rule(
+    builder: &mut Builder,
+    primitive: &Primitive,
+    operands: &[Atom],
+    place: &Place<'_>,
+) -> Result<Option<Vec<Atom>>> {
+    match primitive {
+        Primitive::Cond(cond) if cond.lanes.is_empty() && !place.is_in_kernel => Ok(None),
+        Primitive::Cond(cond) => select_branches(builder, cond, operands).map(Some),
+        Primitive::While(repeat) if repeat.lanes.contains(&0) => {
+            Ok(Some(operands[repeat.constants..].to_vec()))
+        }
+        Primitive::Scan(scan) if scan.length == 0 => {
+            let outputs = primitive
+                .output_types(&builder.types_of(operands))?
+                .into_iter()
+                .skip(scan.carries());
+            let empty = outputs.map(|ty| builder.full(&ty.shape, Scalar::zero(ty.dtype)));
+            operands[scan.constants..][..scan.carries()]
+                .iter()
+                .map(|&x| Ok(x))
+                .chain(empty)
+                .collect::<Result<_>>()
+                .map(Some)
+        }
+        _ if place.is_in_kernel => Ok(None),
+        _ => repeat(builder, primitive, operands, place),
+    }
+}
+
+/// `primitive` with its graphs in the form that a kernel needs: no branches, and no routines where
+/// there is a choice.
+fn for_kernel(primitive: &Primitive, place: &Place<'_>) -> Result<Primitive> {
+    let place = Place { is_in_kernel: true, target: place.target.clone(), ..*place };
+    primitive.map_graphs(|graph| {
+        let flat = simplify(&expand(graph, &place)?)?;
+        flat.rewritten(|builder, equation, operands| {
+            builder.apply(for_kernel(&equation.primitive, &place)?, operands)
+        })
+    })
+}
+
+fn repeat(
+    builder: &mut Builder,
+    primitive: &Primitive,
+    operands: &[Atom],
+    place: &Place<'_>,
+) -> Result<Option<Vec<Atom>>> {
+    let stored = |(slot, ty): (usize, Type)| {
+        Stored::Slot(Slot(slot), ty.clone(), Some(Layout::dense(&ty.shape)))
+    };
+    let stored: Vec<Stored> =
+        builder.types_of(operands).into_iter().enumerate().map(stored).collect();
+    let results = primitive.output_types(&builder.types_of(operands))?;
+    let results: Vec<Slot> = (0..results.len()).map(|result| Slot(stored.len() + result)).collect();
+    let kernel =
+        |primitive| recurrence::kernel(primitive, &stored, &results, &place.target.limits());
+    let Some(kernel) = kernel(primitive) else {
+        let flat = for_kernel(primitive, place)?;
+        return match primitive {
+            _ if recurrence::kernel(&flat, &stored, &results, &place.target.limits()).is_some() => {
+                Ok(Some(builder.apply(flat, operands)?.into_vec()))
+            }
+            Primitive::While(repeat) if !repeat.lanes.is_empty() => {
+                mask_lanes(builder, repeat, operands).map(Some)
+            }
+            Primitive::Scan(scan) => scan_as_while(builder, scan, operands).map(Some),
+            _ => Ok(None),
+        };
+    };
+    match (primitive, slice(&kernel, place)) {
+        (Primitive::While(repeat), Some(turns)) if repeat.max_turns.is_none() => {
+            let bounded = While { max_turns: Some(turns), ..(**repeat).clone() };
+            let sliced = while_any(builder, repeat, operands, |builder, inputs| {
+                Ok(builder.apply(bounded, inputs)?.into_vec())
+            })?;
+            Ok(Some(builder.apply(sliced, operands)?.into_vec()))
+        }
+        (Primitive::Scan(scan), Some(turns)) if scan.length > turns => {
+            scan_in_slices(builder, scan, operands, turns).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// How many turns of its loop the kernel may make, if the device sets a bound.
+fn slice(kernel: &Kernel, place: &Place<'_>) -> Option<usize> {
+    place
+        .target
+        .limits()
+        .turns
+        .map(|turns| (turns / 2 / crate::gpu::turn_cost(kernel)).clamp(1, SLICE))
+}
+
+/// A scan over whole slices of `turns`, each a scan itself, and one more over what is left.
+fn scan_in_slices(
+    builder: &mut Builder,
+    scan: &Scan,
+    operands: &[Atom],
+    turns: usize,
+) -> Result<Vec<Atom>> {
+    let (inputs, slices) = (scan.constants + scan.carries(), scan.length / turns);
+    let mut spans =
+        vec![Span::new(0, slices * turns), Span::new(slices * turns, scan.length % turns)];
+    if scan.reverse {
+        spans.reverse();
+    }
+    let (mut leading, mut stacks) = (operands[..inputs].to_vec(), Vec::new());
+    for span in spans {
+        let cut = |(&x, &axis): (&Atom, &usize)| {
+            let part = builder.slice_axis(x, axis, span)?;
+            if span.start == 0 {
+                builder.split_axis(part, axis, &[slices, turns])
+            } else {
+                Ok(part)
+            }
+        };
+        let sliced =
+            operands[inputs..].iter().zip(&scan.in_axes).map(cut).collect::<Result<Vec<_>>>()?;
+        let mut part = Scan { length: span.len, ..scan.clone() };
+        if span.start == 0 {
+            let one = sliced
+                .iter()
+                .zip(&scan.in_axes)
+                .map(|(&x, &axis)| builder.type_of(x).without_axis(axis));
+            let types = builder.types_of(&leading).into_iter().chain(one);
+            let body = builder.nested(types, |builder, x| {
+                Ok(builder.apply(Scan { length: turns, ..scan.clone() }, x)?.into_vec())
+            })?;
+            part = Scan { length: slices, ..scan.with_body(body) };
+        }
+        let mut results = builder.apply(part, &[&leading[..], &sliced].concat())?.into_vec();
+        stacks.insert(
+            if span.start == 0 { 0 } else { stacks.len() },
+            results.split_off(scan.carries()),
+        );
+        leading.splice(scan.constants.., results);
+    }
+    let mut results = leading.split_off(scan.constants);
+    for (output, (ty, &axis)) in
+        scan.body.output_types()[scan.carries()..].iter().zip(&scan.out_axes).enumerate()
+    {
+        let whole =
+            builder.reshape(stacks[0][output], &ty.with_axis(axis, slices * turns).shape)?;
+        results.push(builder.single(Assemble::Concatenate(axis), &[whole, stacks[1][output]])?);
+    }
+    Ok(results)
+}
+
+/// A scan as a counted loop. Its inputs are read where they lie, and its outputs join the state
+/// and are written in place.
+fn scan_as_while(builder: &mut Builder, scan: &Scan, operands: &[Atom]) -> Result<Vec<Atom>> {
+    let (constants, rest) = operands.split_at(scan.constants);
+    let (state, inputs) = rest.split_at(scan.carries());
+    let number = |n: usize| {
+        Atom::from(Scalar::integer(
+            if DType::I32.holds(scan.length as i128) { DType::I32 } else { DType::I64 },
+            n as i128,
+        ))
+    };
+    let mut all = [constants, inputs, &[number(0)], state].concat();
+    for (ty, &axis) in scan.body.output_types()[scan.carries()..].iter().zip(&scan.out_axes) {
+        all.push(builder.full(&ty.with_axis(axis, scan.length).shape, Scalar::zero(ty.dtype))?);
+    }
+    let counter = constants.len() + inputs.len();
+    let condition = builder.nested(builder.types_of(&all), |builder, x| {
+        Ok(vec![builder.compare(CompareOp::Lt, x[counter], number(scan.length))?])
+    })?;
+    let body = builder.nested(builder.types_of(&all), |builder, x| {
+        let (turn, (state, stacks)) = (x[counter], x[counter + 1..].split_at(state.len()));
+        let at = if scan.reverse {
+            builder.binary(BinaryOp::Sub, number(scan.length - 1), turn)?
+        } else {
+            turn
+        };
+        let slices = x[constants.len()..counter]
+            .iter()
+            .zip(&scan.in_axes)
+            .map(|(&input, &axis)| builder.index_axis(input, axis, at));
+        let arguments =
+            [&x[..constants.len()], state, &slices.collect::<Result<Vec<_>>>()?].concat();
+        let mut results = builder.inline(&scan.body, &arguments)?;
+        for ((slice, &stack), &axis) in
+            results[state.len()..].iter_mut().zip(stacks).zip(&scan.out_axes)
+        {
+            let coordinates = Coordinate::slice(builder.type_of(*slice).rank(), axis);
+            *slice = builder
+                .single(Scatter { coordinates, op: None, unique: true }, &[stack, *slice, at])?;
+        }
+        results.insert(0, builder.with_constant(BinaryOp::Add, turn, 1)?);
+        Ok(results)
+    })?;
+    let repeat =
+        While { lanes: Default::default(), constants: counter, max_turns: None, condition, body };
+    Ok(builder.apply(repeat, &all)?[1..].to_vec())
+}
+
+impl Planner<'_> {
+    fn passing(&self, operand: Operand) -> Passing {
+        self.plan.slots[operand.slot()?.0].1.clone()
+    }
+
+    /// The kernel for a loop, if it is to be one.
+    pub(super) fn recurrence(
+        &self,
+        primitive: &Primitive,
+        inputs: &[Operand],
+        outputs: &[Slot],
+    ) -> Option<Kernel> {
+        let stored = |&operand: &Operand| match operand {
+            Operand::Literal(scalar) => Stored::Literal(scalar),
+            Operand::Slot(slot) => Stored::Slot(slot, self.ty(slot).clone(), self.passing(operand)),
+        };
+        let limits = self.place.target.limits();
+        let is_unbounded =
+            matches!(primitive, Primitive::While(repeat) if repeat.max_turns.is_none());
+        let stored: Vec<Stored> = inputs.iter().map(stored).collect();
+        (!is_unbounded || limits.turns.is_none())
+            .then(|| recurrence::kernel(primitive, &stored, outputs, &limits))?
+    }
+
+    pub(super) fn branches(&self, branches: &[Graph], inputs: &[Operand]) -> Result<Action> {
+        let passing: Vec<Passing> = inputs[1..].iter().map(|&x| self.passing(x)).collect();
+        Ok(Action::Cond(
+            branches
+                .iter()
+                .map(|branch| schedule(branch, &passing, self.place))
+                .collect::<Result<_>>()?,
+        ))
+    }
+
+    /// A part of the state stays a scalar of the host if it starts as one and the body keeps it so,
+    /// as a counter does. The rest is dense.
+    pub(super) fn repeat(&self, repeat: &While, inputs: &[Operand]) -> Result<Action> {
+        let mut passing: Vec<Passing> = inputs.iter().map(|&x| self.passing(x)).collect();
+        let types = repeat.body.output_types();
+        let mut previous: Option<Plan> = None;
+        let body = loop {
+            let mut has_changed = previous.is_none();
+            for (part, (passing, ty)) in
+                passing[repeat.constants..].iter_mut().zip(&types).enumerate()
+            {
+                let becomes_array =
+                    previous.as_ref().is_some_and(|body| body.is_array(body.outputs[part]));
+                has_changed |= becomes_array && passing.is_none();
+                *passing = (becomes_array || passing.is_some()).then(|| Layout::dense(&ty.shape));
+            }
+            if !has_changed {
+                break previous.context("the body has been planned")?;
+            }
+            previous = Some(schedule(&repeat.body, &passing, self.place)?);
+        };
+        let condition = schedule(&repeat.condition, &passing, self.place)?;
+        Ok(Action::While {
+            constants: repeat.constants,
+            max_turns: repeat.max_turns,
+            plans: Box::new([condition, body]),
+        })
+    }
+}
