@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod array;
+mod control;
 mod function;
 pub mod nn;
 mod ops;
@@ -9,7 +10,10 @@ mod trace;
 pub mod tree;
 
 pub use array::Array;
-pub use function::{Boxed, Function, Jit, MapAxes, Pmap, Vmap, jit, pmap, vmap};
+pub use control::*;
+pub use function::{
+    Batch, Boxed, CustomVmap, Function, Jit, MapAxes, Pmap, Vmap, custom_vmap, jit, pmap, vmap,
+};
 pub use half::{bf16, f16};
 pub use ndarray::{NewAxis, s};
 pub use ops::*;
@@ -30,6 +34,7 @@ pub mod graph {
 
 /// What most programs need: `use traxis::prelude::*;`
 pub mod prelude {
+    pub use crate::control::*;
     pub use crate::ops::*;
     pub use crate::{
         Array, Boxed, DType, Device, Function, MapAxes, NewAxis, Static, Tree, jit, pmap, s, vmap,

@@ -8,12 +8,13 @@ use traxis_lowering::{Device, pmap_devices};
 use traxis_primitives::{Failure, Graph, Type};
 use traxis_transforms::{Map, VaryingResult};
 
+use super::map_axes::positions;
 use super::{Function, MapAxes, Wrapper};
 use crate::array::Abstract;
-use crate::ops::{WeakUses, position};
+use crate::ops::WeakUses;
 use crate::trace::{self, Body, Counts, MapScope, Traced};
 use crate::tree::{Flat, Outline};
-use crate::{Argument, Array, Tree};
+use crate::{Argument, Array};
 
 /// Maps `function` over an axis of its arguments, as one program on whole arrays.
 ///
@@ -62,6 +63,7 @@ enum Placement {
 struct Options {
     name: Option<Arc<str>>,
     size: Option<usize>,
+    chunk: Option<usize>,
     in_axes: MapAxes,
     out_axes: MapAxes,
     placement: Placement,
@@ -72,6 +74,7 @@ impl Default for Options {
         Self {
             name: None,
             size: None,
+            chunk: None,
             in_axes: 0.into(),
             out_axes: 0.into(),
             placement: Placement::Nowhere,
@@ -122,7 +125,11 @@ macro_rules! map {
             pub fn trace_body(&self, arguments: impl Argument<Tree = F::Input>) -> Result<Graph> {
                 let (function, arguments) = (|x| self.function.apply(x), Flat::of(&arguments));
                 trace::enter(|| {
-                    Ok(self.options.trace_lane(&function, &arguments, outline::<F::Input>)?.0.graph)
+                    Ok(self
+                        .options
+                        .trace_lane(&function, &arguments, Outline::of_flat::<F::Input>)?
+                        .0
+                        .graph)
                 })
             }
         }
@@ -136,8 +143,8 @@ macro_rules! map {
                 self.options.call(
                     &|x| self.function.apply(x),
                     arguments,
-                    outline::<F::Input>,
-                    outline::<F::Output>,
+                    Outline::of_flat::<F::Input>,
+                    Outline::of_flat::<F::Output>,
                 )
             }
 
@@ -151,6 +158,15 @@ macro_rules! map {
 map!(Vmap, "vmap");
 map!(Pmap, "pmap");
 
+impl<F, M> Vmap<F, M> {
+    /// Runs `lanes` lanes at a time, so that temporaries take memory for that many only. The
+    /// function may use `axis_index`, but no other collective over this map.
+    pub fn chunk(mut self, lanes: usize) -> Self {
+        self.options.chunk = Some(lanes);
+        self
+    }
+}
+
 impl<F, M> Pmap<F, M> {
     /// Chooses the devices. Their number must divide the lanes, and they must have one back end.
     pub fn devices(mut self, devices: impl AsRef<[Device]>) -> Self {
@@ -161,31 +177,6 @@ impl<F, M> Pmap<F, M> {
 
 /// The outline of a flattened tree whose type only the function knows.
 type Outliner = fn(Flat) -> Outline;
-
-fn outline<T: Tree>(flat: Flat) -> Outline {
-    Outline::of(&flat.into_tree::<T>())
-}
-
-/// The position of each leaf's batch axis, for leaves of these types once they have that axis.
-fn positions(
-    axes: &MapAxes,
-    tree: &Outline,
-    root: &str,
-    types: &[Type],
-    adds_axis: bool,
-) -> Result<Vec<Option<usize>>> {
-    let resolve = |((axis, ty), path): ((Option<isize>, &Type), String)| {
-        let advice =
-            if adds_axis { "" } else { "; use `None` for an argument that all lanes share" };
-        let out_of_range =
-            |axis| format!("axis {axis} is out of range for {path}, which is {ty}{advice}");
-        axis.map(|axis| {
-            position(axis, ty.rank() + usize::from(adds_axis)).with_context(|| out_of_range(axis))
-        })
-        .transpose()
-    };
-    axes.resolve(tree, root)?.into_iter().zip(types).zip(tree.paths(root)).map(resolve).collect()
-}
 
 impl Options {
     /// The graph of one lane, and the batch axis of each argument.
@@ -268,23 +259,21 @@ impl Options {
             self.trace_lane(function, &arguments, input)?;
         WeakUses::new(&graph, &arguments.leaves).check(&arguments.leaves)?;
         let in_axes = [vec![None; closure.captures.len()], in_axes].concat();
-        let outline = output(Flat::new(
-            closure.structure.clone(),
-            closure.weak.iter().map(|_| false.into()).collect(),
-        ));
+        let outline = output(closure.placeholders());
         let out_axes = positions(&self.out_axes, &outline, "output", &graph.output_types(), true)
             .context("out_axes")?;
 
         let axis = maps[0].axis();
         let map =
             Map { axis: &axis, in_axes: &in_axes, out_axes: &out_axes, source: trace::source() };
-        let mapped = match self.devices(axis.size)? {
-            Some(devices) => traxis_transforms::pmap(
+        let mapped = match (self.devices(axis.size)?, self.chunk) {
+            (Some(devices), _) => traxis_transforms::pmap(
                 &graph,
                 &map,
                 &devices.iter().map(Device::id).collect::<Vec<_>>(),
             ),
-            None => traxis_transforms::vmap(&graph, &map),
+            (None, Some(chunk)) => traxis_transforms::vmap_in_chunks(&graph, &map, chunk),
+            (None, None) => traxis_transforms::vmap(&graph, &map),
         };
         let mapped = mapped.map_err(|error| match error.downcast_ref() {
             Some(&VaryingResult { output }) => anyhow!(

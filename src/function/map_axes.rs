@@ -1,7 +1,9 @@
 //! `in_axes` and `out_axes`: which axis of each leaf of a tree a map runs over.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use traxis_primitives::Type;
 
+use crate::ops::position;
 use crate::tree::Outline;
 
 /// For each leaf of a tree, the axis that a map runs over. A choice made for a subtree holds for
@@ -143,3 +145,24 @@ macro_rules! tuples {
 }
 
 tuples!(A B C D E F G H);
+
+/// The position of each leaf's batch axis, for leaves of these types once they have that axis.
+pub(super) fn positions(
+    axes: &MapAxes,
+    tree: &Outline,
+    root: &str,
+    types: &[Type],
+    adds_axis: bool,
+) -> Result<Vec<Option<usize>>> {
+    let resolve = |((axis, ty), path): ((Option<isize>, &Type), String)| {
+        let advice =
+            if adds_axis { "" } else { "; use `None` for an argument that all lanes share" };
+        let out_of_range =
+            |axis| format!("axis {axis} is out of range for {path}, which is {ty}{advice}");
+        axis.map(|axis| {
+            position(axis, ty.rank() + usize::from(adds_axis)).with_context(|| out_of_range(axis))
+        })
+        .transpose()
+    };
+    axes.resolve(tree, root)?.into_iter().zip(types).zip(tree.paths(root)).map(resolve).collect()
+}

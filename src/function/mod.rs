@@ -1,6 +1,7 @@
 //! Functions on trees, and the transforms that wrap them.
 
 mod closures;
+mod custom_vmap;
 mod jit;
 mod map;
 mod map_axes;
@@ -12,6 +13,8 @@ use anyhow::Result;
 use traxis_lowering::{Device, Plan, Program, Value};
 use traxis_primitives::{Failure, Graph};
 
+pub use closures::Returned;
+pub use custom_vmap::{Batch, CustomVmap, custom_vmap};
 pub use jit::{Jit, jit};
 pub use map::{Pmap, Vmap, pmap, vmap};
 pub use map_axes::MapAxes;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use smallvec::{SmallVec, smallvec};
 use traxis_primitives::{Axis, NamedAxis, Positions, Type};
 
+use crate::Array;
 use crate::trace::resolve;
 
 #[derive(Clone, Debug)]
@@ -49,7 +50,7 @@ pub(crate) fn position(axis: isize, rank: usize) -> Option<usize> {
 
 impl Axes {
     /// The axes, for an operand of type `ty` inside the maps now in scope.
-    pub(super) fn resolve(&self, ty: &Type) -> Result<traxis_primitives::Axes> {
+    pub(crate) fn resolve(&self, ty: &Type) -> Result<traxis_primitives::Axes> {
         let mut axes = traxis_primitives::Axes::new();
         for item in &self.items {
             match item {
@@ -72,6 +73,21 @@ impl Axes {
         Ok(axes)
     }
 
+    /// The result of reducing `positions` of `shape`, with those axes put back if they are kept.
+    pub(crate) fn restore(
+        &self,
+        result: Array,
+        shape: &[usize],
+        positions: &[usize],
+    ) -> Result<Array> {
+        let kept = |axis| if positions.contains(&axis) { 1 } else { shape[axis] };
+        if self.keep {
+            result.reshaped(&(0..shape.len()).map(kept).collect::<Positions>())
+        } else {
+            Ok(result)
+        }
+    }
+
     /// The axes, which must all be positional.
     pub(super) fn positions(&self, ty: &Type) -> Result<Positions> {
         let position = |axis: &Axis| {
@@ -82,7 +98,7 @@ impl Axes {
     }
 
     /// The axis, which must be one and positional.
-    pub(super) fn single(&self, ty: &Type) -> Result<usize> {
+    pub(crate) fn single(&self, ty: &Type) -> Result<usize> {
         match self.positions(ty)?[..] {
             [axis] => Ok(axis),
             ref axes => anyhow::bail!("expected one axis of {ty}, not {axes:?}"),

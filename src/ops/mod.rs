@@ -1,30 +1,39 @@
 //! The array language: NumPy-style functions and methods, composed from the primitives.
 
+mod assemble;
 mod axes;
 mod bits;
 mod collective;
 mod contract;
 mod create;
 mod elementwise;
+mod indexing;
 mod maths;
+mod matrix;
 mod operators;
 mod order;
 mod promote;
 mod reduce;
+mod search;
 mod shape;
+mod statistics;
 
 use anyhow::Result;
 use traxis_primitives::Primitive;
 
+pub use assemble::{concatenate, stack};
 pub(crate) use axes::position;
 pub use axes::{Axes, KeepDims};
 pub use collective::*;
 pub use contract::{dot_general, outer, pdot, tensordot};
 pub use create::*;
 pub use elementwise::{maximum, minimum, select};
+pub use indexing::{At, Part, Parts};
+pub use matrix::eye;
 pub use order::{sort_by, sort_by_key, sort_unstable_by};
-pub(crate) use promote::WeakUses;
+pub(crate) use promote::{WeakUses, common_dtype, common_shape};
 pub use reduce::unravel_index;
+pub use search::*;
 pub use shape::Dims;
 
 use crate::Array;

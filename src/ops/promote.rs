@@ -77,7 +77,7 @@ pub(super) fn promote(operands: &[Array], adjust: fn(DType) -> DType) -> Result<
 }
 
 /// The shape that NumPy's rules give `operands`.
-pub(super) fn common_shape(operands: &[Array]) -> Result<Shape> {
+pub(crate) fn common_shape(operands: &[Array]) -> Result<Shape> {
     let mut common = Shape::new();
     for x in operands {
         let Some(wider) = broadcast_shapes([&common, x.held()?.1]) else {
@@ -160,10 +160,7 @@ impl Array {
 impl Flat {
     /// This tree with every leaf [`Array::narrowed`].
     pub(crate) fn narrowed(self) -> Result<Flat> {
-        Ok(Flat::new(
-            self.structure,
-            self.leaves.iter().map(Array::narrowed).collect::<Result<_>>()?,
-        ))
+        self.try_map(Array::narrowed)
     }
 }
 

@@ -2,13 +2,21 @@
 
 use anyhow::{Result, ensure};
 use traxis_primitives::ops::{BinaryOp, Extreme, Reduce, ReduceOp};
-use traxis_primitives::{DType, Kind, Shape, Type};
+use traxis_primitives::{DType, Kind, Type};
 
 use super::elementwise::{arithmetic, select};
-use super::promote::inexact;
 use super::{Axes, apply};
 use crate::Array;
 use crate::trace::{attempt, fused};
+
+/// The type of a sum or product, for which bool and narrow integers widen to 32 bits.
+pub(super) fn summed_dtype(dtype: DType) -> DType {
+    match dtype.kind() {
+        _ if dtype.is_float() || dtype.size() >= 4 => dtype,
+        Kind::Unsigned => DType::U32,
+        _ => DType::I32,
+    }
+}
 
 impl Array {
     pub(super) fn reduced(&self, op: ReduceOp, axes: &Axes) -> Result<Array> {
@@ -17,12 +25,7 @@ impl Array {
         let positions = reduce.positions();
         let is_weak = self.weak && !matches!(op, ReduceOp::Index(..));
         let result = apply(reduce, &[self.narrowed()?])?.with_weak(is_weak);
-        let kept = |axis| if positions.contains(&axis) { 1 } else { ty.shape[axis] };
-        if axes.keep {
-            result.reshaped(&(0..ty.rank()).map(kept).collect::<Shape>())
-        } else {
-            Ok(result)
-        }
+        axes.restore(result, &ty.shape, &positions)
     }
 
     /// How many elements a reduction over `axes` combines.
@@ -31,15 +34,11 @@ impl Array {
         Ok(axes.resolve(&ty)?.iter().map(|axis| axis.size(&ty.shape)).product())
     }
 
-    /// A sum or product, for which bool and narrow integers widen to 32 bits.
     #[track_caller]
     fn accumulated(&self, op: ReduceOp, axes: Axes) -> Array {
         attempt(|| match self.ty()?.dtype {
-            dtype if dtype.is_float() || dtype.size() >= 4 => self.reduced(op, &axes),
-            dtype => {
-                let wide = if dtype.kind() == Kind::Unsigned { DType::U32 } else { DType::I32 };
-                fused(self.clone(), |x| x.converted(wide)?.reduced(op, &axes))
-            }
+            dtype if summed_dtype(dtype) == dtype => self.reduced(op, &axes),
+            dtype => fused(self.clone(), |x| x.converted(summed_dtype(dtype))?.reduced(op, &axes)),
         })
     }
 
@@ -61,18 +60,6 @@ impl Array {
     #[track_caller]
     pub fn prod(&self, axes: impl Into<Axes>) -> Array {
         self.accumulated(ReduceOp::Product, axes.into())
-    }
-
-    /// The mean over `axes`, as a float.
-    #[track_caller]
-    pub fn mean(&self, axes: impl Into<Axes>) -> Array {
-        let axes = axes.into();
-        attempt(|| {
-            let dtype = inexact(self.ty()?.dtype);
-            fused(self.clone(), |x| {
-                (x.converted(dtype.accumulator())?.sum(&axes) / x.count(&axes)?).converted(dtype)
-            })
-        })
     }
 
     /// The least element over `axes`, which must not be empty. NaN propagates.

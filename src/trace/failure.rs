@@ -9,7 +9,7 @@ use traxis_primitives::{Failure, Source};
 
 use super::STACK;
 use crate::Tree;
-use crate::tree::Parts;
+use crate::tree::{Flat, Parts, Structure};
 
 thread_local! {
     /// The user's line that entered the library, or `None` while the user's own code runs.
@@ -58,10 +58,17 @@ pub(crate) fn leave<T>(work: impl FnOnce() -> T) -> T {
 /// Like [`enter`], with an error turned into failed arrays.
 #[track_caller]
 pub(crate) fn attempt<T: Tree>(work: impl FnOnce() -> Result<T>) -> T {
+    attempt_like(&Structure::default(), work)
+}
+
+/// [`attempt`] for a result that starts with a tree of this structure.
+#[track_caller]
+pub(crate) fn attempt_like<T: Tree>(structure: &Structure, work: impl FnOnce() -> Result<T>) -> T {
     let source = source();
     enter(work).unwrap_or_else(|error| {
         let failure = note(source.blame(error));
-        T::unflatten(&mut Parts::failed(&failure, None)).unwrap_or_else(|| raise(failure))
+        let failed = T::unflatten(&mut Parts::failed(&failure, Some(structure)));
+        failed.filter(|tree| !Flat::of(tree).leaves.is_empty()).unwrap_or_else(|| raise(failure))
     })
 }
 

@@ -12,12 +12,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 use traxis_lowering::Value;
-use traxis_primitives::{Atom, Atoms, Builder, Failure, Graph, Source, Type, Var};
+use traxis_primitives::{Atom, Atoms, Builder, Failure, Graph, Primitive, Source, Type, Var};
 
-pub(crate) use failure::{attempt, catch, enter, leave, note, raise, source};
+pub(crate) use failure::{attempt, attempt_like, catch, enter, leave, note, raise, source};
 pub(crate) use names::{MapScope, maps_in_scope, resolve};
 pub use run::Counts;
 pub(crate) use run::{bind, call_graph, call_program, fused, site};
@@ -46,12 +47,40 @@ enum Identity {
     Tracer(u64, Var),
 }
 
+impl Identity {
+    fn of(x: &Array) -> Option<Self> {
+        match &x.repr {
+            Repr::Concrete { value: Value::Buffer(buffer), .. } => {
+                Some(Identity::Buffer(buffer.identity()))
+            }
+            Repr::Traced(tracer) => Some(Identity::Tracer(tracer.trace, tracer.var)),
+            Repr::Concrete { .. } | Repr::Failed(_) => None,
+        }
+    }
+}
+
+/// A list in which no array stands twice.
+#[derive(Default)]
+pub(crate) struct Distinct(IndexMap<Option<Identity>, Array, FxBuildHasher>);
+
+impl Distinct {
+    /// The position of `x`, a buffer or a tracer, which is added if it is new.
+    pub fn position(&mut self, x: Array) -> usize {
+        self.0.insert_full(Identity::of(&x), x).0
+    }
+
+    pub fn into_vec(self) -> Vec<Array> {
+        self.0.into_values().collect()
+    }
+}
+
 struct Frame {
     id: u64,
     builder: Builder,
     origin: Source,
-    captures: Vec<Array>,
-    captured: FxHashMap<Identity, Atom>,
+    captures: Distinct,
+    /// The input that stands for each capture.
+    captured: Vec<Atom>,
     /// The first thing to go wrong, which fails the trace even if its value goes unused.
     failure: Option<Failure>,
     /// The maps that this trace is the body of, outermost first.
@@ -93,19 +122,18 @@ impl Tracer {
 impl Frame {
     /// The operand that stands for `x`, which has been checked to be usable here.
     fn import(&mut self, x: &Array) -> Atom {
-        let (identity, ty) = match &x.repr {
+        let ty = match &x.repr {
             Repr::Concrete { value: Value::Scalar(scalar), .. } => return (*scalar).into(),
-            Repr::Concrete { value: Value::Buffer(x), .. } => {
-                (Identity::Buffer(x.identity()), x.ty())
-            }
+            Repr::Concrete { value: Value::Buffer(buffer), .. } => buffer.ty(),
             Repr::Traced(tracer) if tracer.trace == self.id => return tracer.var.into(),
-            Repr::Traced(tracer) => (Identity::Tracer(tracer.trace, tracer.var), &tracer.ty),
+            Repr::Traced(tracer) => &tracer.ty,
             Repr::Failed(_) => unreachable!("checked by `check_usable`"),
         };
-        *self.captured.entry(identity).or_insert_with(|| {
-            self.captures.push(x.clone());
-            self.builder.input(ty.clone())
-        })
+        let position = self.captures.position(x.clone());
+        if position == self.captured.len() {
+            self.captured.push(self.builder.input(ty.clone()));
+        }
+        self.captured[position]
     }
 
     fn export(&self, atom: Atom) -> Array {
@@ -151,6 +179,29 @@ pub(crate) struct Traced {
     pub maps: Vec<MapScope>,
 }
 
+impl Traced {
+    /// The graph with the arrays that it captured written into it. None may be traced.
+    pub fn closed(&self) -> Result<Graph> {
+        let constant = |x: &Array| match &x.repr {
+            Repr::Concrete { value, .. } => value.to_tensor(),
+            _ => anyhow::bail!(
+                "a function with a custom rule captures the traced {}; pass it as an argument",
+                x.ty()?
+            ),
+        };
+        let types = self.graph.input_types().into_iter().skip(self.closure.captures.len());
+        Builder::new(source()).nested(types, |builder, arguments| {
+            let constants = self
+                .closure
+                .captures
+                .iter()
+                .map(|x| builder.single(Primitive::Constant(constant(x)?), &[]));
+            let constants = constants.collect::<Result<Vec<Atom>>>()?;
+            builder.inline(&self.graph, &[&constants, arguments].concat())
+        })
+    }
+}
+
 /// What it takes, besides a graph, to call a traced function.
 pub(crate) struct Closure {
     /// The leading inputs of the graph.
@@ -170,6 +221,11 @@ impl Closure {
         } else {
             self.captures.iter().cloned().chain(arguments).collect()
         }
+    }
+
+    /// A tree with the structure of the function's result.
+    pub fn placeholders(&self) -> Flat {
+        Flat::new(self.structure.clone(), self.weak.iter().map(|_| false.into()).collect())
     }
 
     /// The function's result, from the graph's.
@@ -197,8 +253,8 @@ pub(crate) fn trace(
         id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
         builder: Builder::new(source()),
         origin: source(),
-        captures: Vec::new(),
-        captured: FxHashMap::default(),
+        captures: Distinct::default(),
+        captured: Vec::new(),
         failure: None,
         maps,
         names: Vec::new(),
@@ -221,6 +277,7 @@ pub(crate) fn trace(
 
     let outputs: Vec<Atom> = result.leaves.iter().map(|leaf| frame.import(leaf)).collect();
     let Frame { builder, captures, maps, names, .. } = frame;
+    let captures = captures.into_vec();
     let graph = builder.finish(outputs).rotate_inputs(captures.len()).with_captures(captures.len());
     let weak = result.leaves.iter().map(|leaf| leaf.weak).collect();
     Ok(Traced {

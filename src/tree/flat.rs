@@ -56,6 +56,17 @@ impl Hash for Token {
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Structure(SmallVec<[Token; 1]>);
 
+impl Structure {
+    /// The structure of the pair of a tree with this one and a tree with `other`.
+    pub fn followed_by(&self, other: &Self) -> Self {
+        Self(self.0.iter().chain(&other.0).cloned().collect())
+    }
+
+    pub fn starts_with(&self, other: &Self) -> bool {
+        self.0.starts_with(&other.0)
+    }
+}
+
 /// How a tree's leaves nest, with the label of each branch.
 #[derive(Clone, Default)]
 pub(crate) struct Outline {
@@ -71,11 +82,16 @@ impl Outline {
         *flat.outline.unwrap_or_default()
     }
 
+    /// The outline of the tree of type `T` that `flat` starts with.
+    pub fn of_flat<T: Tree>(flat: Flat) -> Self {
+        Self::of(&flat.into_tree::<T>())
+    }
+
     /// The path of each leaf, starting from `root`.
     pub fn paths(&self, root: &str) -> Vec<String> {
         let below =
             self.children.iter().flat_map(|(_, step, child)| child.paths(&format!("{root}{step}")));
-        self.is_leaf.then(|| root.to_string()).into_iter().chain(below).collect()
+        below.chain(self.is_leaf.then(|| root.to_string())).collect()
     }
 }
 
@@ -106,6 +122,18 @@ impl Flat {
             leaves: Leaves::Listed(self.leaves.into_iter()),
         };
         T::unflatten(&mut parts).expect("`unflatten` takes what `flatten` listed")
+    }
+
+    pub(crate) fn try_map(
+        self,
+        leaf: impl FnMut(&Array) -> anyhow::Result<Array>,
+    ) -> anyhow::Result<Flat> {
+        Ok(Flat::new(self.structure, self.leaves.iter().map(leaf).collect::<anyhow::Result<_>>()?))
+    }
+
+    /// Lists a leaf that the library has put before the user's tree, under that tree's own path.
+    pub(crate) fn hidden(&mut self, array: &Array) {
+        self.child(|| (String::new(), String::new()), array);
     }
 
     pub(crate) fn abstracts(&self) -> Result<SmallVec<[Abstract; 4]>, Failure> {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use traxis_primitives::ops::Fold;
 use traxis_primitives::{Atom, Atoms, Builder, Graph, Primitive, Source};
 
-use super::{Place, control, prefix};
+use super::{Place, control, prefix, sorted_scatter};
 use crate::routines::{dot, order};
 
 /// `graph` with only primitives that are fused into kernels or planned as steps. The graphs nested
@@ -58,6 +58,10 @@ fn rule(
         }
         Primitive::Cumulative(op) => {
             Ok(Some(vec![prefix::cumulative(builder, *op, operands[0], &place.target.limits())?]))
+        }
+        Primitive::Scatter(op) => {
+            Ok(sorted_scatter::rule(builder, op, operands, &place.target.limits())?
+                .map(|x| vec![x]))
         }
         Primitive::Fold(fold) => parts_of_fold(builder, fold, operands),
         _ => Ok(None),

@@ -12,6 +12,7 @@ mod expand;
 mod fusion;
 mod prefix;
 mod recurrence;
+mod sorted_scatter;
 
 use anyhow::{Result, bail};
 use traxis_primitives::ops::{Collective, Pmap};

@@ -207,10 +207,13 @@ impl Scatter {
             array.dtype == updates.dtype,
             "cannot update {array} with {updates}; convert with `astype`"
         );
-        ensure!(
-            self.op.is_none_or(|op| op.accepts(array.dtype)),
-            "this update is not defined on {array}"
-        );
+        let is_monoid = |op| match op {
+            BinaryOp::Add | BinaryOp::Mul | BinaryOp::Min | BinaryOp::Max => {
+                op.accepts(array.dtype)
+            }
+            _ => matches!(op, BinaryOp::And | BinaryOp::Or) && array.dtype == DType::Bool,
+        };
+        ensure!(self.op.is_none_or(is_monoid), "this update is not defined on {array}");
         check(&self.coordinates, array, &updates.shape, indices)?;
         Ok(array.clone())
     }

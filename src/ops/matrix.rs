@@ -1,0 +1,88 @@
+//! Diagonals and triangles, on an array's last two axes.
+
+use anyhow::{Result, ensure};
+use traxis_primitives::DType;
+
+use super::{Part, iota, select};
+use crate::Array;
+use crate::trace::{attempt, fused};
+
+/// How far each element of a matrix lies above the main diagonal.
+fn heights(shape: [usize; 2]) -> Array {
+    iota(shape, 1, DType::I32) - iota(shape, 0, DType::I32)
+}
+
+/// The identity matrix with `n` rows.
+#[track_caller]
+pub fn eye(n: usize, dtype: DType) -> Array {
+    attempt(|| {
+        fused((), |()| {
+            Ok(iota([n, n], 0, DType::I32).eq(iota([n, n], 1, DType::I32)).astype(dtype))
+        })
+    })
+}
+
+impl Array {
+    /// The extents of the last two axes.
+    pub(crate) fn matrix_shape(&self) -> Result<[usize; 2]> {
+        let ty = self.ty()?;
+        ensure!(ty.rank() >= 2, "expected a matrix, or a stack of them, not {ty}");
+        Ok([ty.shape[ty.rank() - 2], ty.shape[ty.rank() - 1]])
+    }
+
+    /// The elements on and below the diagonal `offset` places above the main one, with zeros above.
+    #[track_caller]
+    pub fn tril(&self, offset: i32) -> Array {
+        attempt(|| {
+            fused(self.clone(), |x| {
+                Ok(select(heights(x.matrix_shape()?).le(offset), &x, x.zeros_like()))
+            })
+        })
+    }
+
+    /// The elements on and above the diagonal `offset` places above the main one, with zeros below.
+    #[track_caller]
+    pub fn triu(&self, offset: i32) -> Array {
+        attempt(|| {
+            fused(self.clone(), |x| {
+                Ok(select(heights(x.matrix_shape()?).ge(offset), &x, x.zeros_like()))
+            })
+        })
+    }
+
+    /// The diagonal `offset` places above the main one. It takes the place of the last two axes.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// let x = arange(6).reshape([2, 3]);
+    /// assert_eq!((x.diagonal(0).to_vec::<i32>()?, x.diagonal(-1).to_vec::<i32>()?), (vec![0, 4], vec![3]));
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn diagonal(&self, offset: i32) -> Array {
+        attempt(|| {
+            let [rows, columns] = self.matrix_shape()?;
+            let (row, column) = (offset.min(0).unsigned_abs() as usize, offset.max(0) as usize);
+            let length = rows.saturating_sub(row).min(columns.saturating_sub(column));
+            fused(self.clone(), |x| {
+                let steps = iota([length], 0, DType::I32);
+                let mut parts = vec![Part::from(..); x.ndim() - 2];
+                parts.extend([
+                    Part::from(&steps + row.min(rows)),
+                    Part::from(&steps + column.min(columns)),
+                ]);
+                Ok(x.at(parts).clip().get())
+            })
+        })
+    }
+
+    /// The matrices that have this array's last axis as their diagonal.
+    #[track_caller]
+    pub fn diag(&self) -> Array {
+        attempt(|| {
+            fused(self.expand_dims(-2), |x| {
+                Ok(select(eye(x.matrix_shape()?[1], DType::Bool), &x, x.zeros_like()))
+            })
+        })
+    }
+}
