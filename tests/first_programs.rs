@@ -87,3 +87,11 @@ fn mistakes_are_errors_that_name_the_line() {
     let message = format!("{:#}", typo.call(&x).to_vec::<i32>().unwrap_err());
     assert!(message.contains("bacth") && message.contains("batch"), "{message}");
 }
+
+#[test]
+fn lanes_loop_for_as_long_as_each_needs() -> Result<()> {
+    let double_past_ten = |x: Array| while_loop(|x: Array| x.lt(10), |x: Array| x * 2, x);
+    let doubled = vmap(double_past_ten).call(&Array::from(vec![1, 3, 11]));
+    assert_eq!(doubled.to_vec::<i32>()?, [16, 12, 11]);
+    Ok(())
+}

@@ -82,7 +82,7 @@ fn trace_body(
 }
 
 /// Replaces a state by `body` of it for as long as `condition` of it holds. The state is any tree,
-/// and keeps its types and shapes.
+/// and keeps its types and shapes. If it starts as a bare Rust number, annotate the closures.
 ///
 /// Under a map, each lane loops for as long as it needs.
 ///
@@ -133,7 +133,7 @@ fn repeat(
 ///
 /// ```
 /// # use traxis::prelude::*;
-/// assert_eq!(fori_loop(1, 6, |i, product| product * i, 1).item::<i32>()?, 120);
+/// assert_eq!(fori_loop(1, 6, |i, product: Array| product * i, 1).item::<i32>()?, 120);
 /// # anyhow::Ok(())
 /// ```
 #[track_caller]
@@ -216,7 +216,7 @@ scans! {
     ///
     /// ```
     /// # use traxis::prelude::*;
-    /// let (total, before) = scan(|sum, x| (&sum + x, sum), 0, Array::from([1, 2, 3]));
+    /// let (total, before) = scan(|sum: Array, x| (&sum + x, sum), 0, Array::from([1, 2, 3]));
     /// assert_eq!((total.item::<i32>()?, before.to_vec::<i32>()?), (6, vec![0, 1, 3]));
     /// # anyhow::Ok(())
     /// ```

@@ -22,8 +22,10 @@ mod accuracy;
 mod arrays;
 mod bad_input;
 mod caches;
+mod control;
 mod dense;
 mod graphs;
+mod indexing;
 mod maps;
 mod maths;
 mod op_table;
@@ -40,8 +42,10 @@ const MODULES: &[&[Case]] = &[
     arrays::CASES,
     bad_input::CASES,
     caches::CASES,
+    control::CASES,
     dense::CASES,
     graphs::CASES,
+    indexing::CASES,
     maps::CASES,
     maths::CASES,
     op_table::CASES,

@@ -78,7 +78,7 @@ fn movement(rng: &mut Rng, x: Array) -> Array {
 fn reduction(rng: &mut Rng, x: Array, names: &[String]) -> Array {
     let mut axes: Vec<Axes> = some_axes(rng, &x).into_iter().map(Axes::from).collect();
     for name in names {
-        if rng.u8(..3) == 0 {
+        if rng.u8(..3) == 0 && !name.is_empty() {
             axes.insert(rng.usize(..=axes.len()), name.into());
         }
     }
@@ -88,6 +88,58 @@ fn reduction(rng: &mut Rng, x: Array, names: &[String]) -> Array {
         2 => x.max(axes),
         3 => x.argmin(axes),
         _ => x.argmax(axes),
+    }
+}
+
+fn indexing(rng: &mut Rng, x: Array, y: Array) -> Array {
+    let (axis, shape) = (rng.usize(..x.ndim()), x.shape().to_vec());
+    let indices = y.ravel().slice_axis(0, ..y.size().min(5)) % 7 - 2;
+    let chosen = || x.at([vec![Part::from(..); axis], vec![Part::from(&indices)]].concat());
+    match rng.u8(..8) {
+        0 if x.size() * 2 <= MAX_SIZE => {
+            concatenate([&x, &(x.slice_axis(axis, ..shape[axis].div_ceil(2)) + 1)], axis)
+        }
+        1 if x.size() * 4 <= MAX_SIZE => {
+            let width = |other| {
+                if other == axis {
+                    (rng.isize(0..3), rng.isize(0..2), rng.usize(0..2))
+                } else {
+                    (0, 0, 0)
+                }
+            };
+            x.pad_with(y.sum(..), &(0..x.ndim()).map(width).collect::<Vec<_>>())
+        }
+        2 if x.size() * 5 <= MAX_SIZE => chosen().fill(1).get(),
+        3 => chosen().add(2),
+        4 => chosen().set(chosen().wrap().get().flip(axis)),
+        5 => x.along_axis(&x % 3, axis).max(x.flip(axis)),
+        6 => x.cumsum(axis),
+        _ => x.roll(if rng.bool() { y.sum(..) } else { 1.into() }, axis),
+    }
+}
+
+/// A branch or loop around a short random program that keeps the shape of `x`. Its predicate may
+/// differ between lanes, so it has no collectives.
+fn control(rng: &mut Rng, x: Array, y: Array, names: &[String]) -> Array {
+    let (seed, steps) = (rng.u64(..), rng.usize(1..4));
+    let body = |state: Array, more: Array| {
+        let result = program(
+            seed,
+            vec![y.clone(), more, state.clone()],
+            steps,
+            &vec![String::new(); names.len() + 1],
+        )
+        .swap_remove(0);
+        let fitted = if result.shape() == state.shape() { result } else { result.max(..) };
+        (fitted + state) % 9
+    };
+    match rng.u8(..4) {
+        0 => cond(y.sum(..).gt(0), || body(x.clone(), y.clone()), || &x - 1),
+        1 => fori_loop(0, y.sum(..) % 4, |i, state| body(state, i.astype(DType::I32)), &x),
+        2 if x.ndim() > 0 => {
+            scan(|state, row| (body(state.clone(), row), state), x.slice_axis(0, 0), &x).1
+        }
+        _ => fori_loop(0, 3, |i, state| body(state, i.astype(DType::I32)), &x),
     }
 }
 
@@ -101,12 +153,15 @@ fn map(rng: &mut Rng, x: Array, values: &[Array], names: &[String]) -> Array {
     vmap(body).axis_name(&name).in_axes(rng.usize(..x.ndim())).out_axes(-rng.i32(0..2)).call(&x)
 }
 
-/// The last value and a few others. Integers keep every result exact.
+/// The last value and a few others. Integers keep every result exact. `names` has an entry for each
+/// enclosing map or loop, which is empty if collectives cannot use it.
 fn program(seed: u64, mut values: Vec<Array>, steps: usize, names: &[String]) -> Vec<Array> {
     let rng = &mut Rng::with_seed(seed);
     for _ in 0..steps {
         let (x, y) = (operand(rng, &values), operand(rng, &values));
-        let value = match rng.u8(..12) {
+        let value = match rng.u8(..17) {
+            12..15 if x.ndim() > 0 => indexing(rng, x, y),
+            15 | 16 if names.len() < 3 && x.size() <= 2000 => control(rng, x, y, names),
             0 => fitted(rng, y, &x) + x,
             1 => fitted(rng, y, &x) * x - 1,
             2 => maximum(fitted(rng, y, &x), x),

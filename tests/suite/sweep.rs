@@ -25,19 +25,31 @@ enum Schedule {
     Devices(usize),
 }
 
-/// Every reduction over `axes`, and the lane's index along the names among them.
+/// Every reduction over `axes`, and every other collective over the names among them.
 fn reductions(x: &Array, axes: &Axes, names: &[&str]) -> Vec<Array> {
     // Signs only, so that a product is exact in any order.
     let signs = if x.dtype().is_float() { x.clip(-1, 1) } else { x.clone() };
-    vec![
+    let (index, lanes) = (axis_index(names), axis_size(names));
+    let mut results = vec![
         x.sum(axes),
         signs.prod(axes),
         x.min(axes),
         x.max(axes),
         x.argmin(axes),
         x.argmax(axes),
-        axis_index(names),
-    ]
+        index.clone(),
+    ];
+    if lanes <= 32 {
+        let row = arange(lanes) * 100 + &index;
+        let shifted = ppermute(&index, names, (1..lanes).map(|to| (to - 1, to)));
+        results.extend([
+            all_gather(x, names, 0),
+            shifted,
+            all_to_all(&row, names, 0, 0),
+            psum_scatter(row, names, 0),
+        ]);
+    }
+    results
 }
 
 /// Maps `body` over the leading axes of `x`, with `nest` giving each map's axis, outermost first.

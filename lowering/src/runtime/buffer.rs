@@ -42,6 +42,7 @@ impl Buffer {
 
     /// A dense array whose every element the caller must write before anything reads it.
     pub(super) fn allocate(ty: &Type, device: Device) -> Result<Self> {
+        device.count_allocation(ty.size() * ty.dtype.size());
         let memory = match device.backend()? {
             #[cfg(feature = "gpu")]
             Backend::Gpu(gpu) => Memory::Gpu(gpu.allocate(ty)?),

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -29,6 +30,7 @@ pub(super) enum Backend {
 struct State {
     id: DeviceId,
     backend: Backend,
+    allocated: AtomicUsize,
 }
 
 /// Somewhere that arrays live and programs run: the CPU, a GPU, or the reference interpreter.
@@ -109,6 +111,16 @@ impl Device {
         if let Ok(Target::Gpu(profile)) = self.target() { Some(profile.bytes) } else { None }
     }
 
+    /// The bytes of all the arrays that programs and transfers have made here so far, freed or not.
+    /// The difference between two readings shows copies and temporaries.
+    pub fn allocated_bytes(&self) -> usize {
+        self.0.allocated.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn count_allocation(&self, bytes: usize) {
+        self.0.allocated.fetch_add(bytes, Ordering::Relaxed);
+    }
+
     /// Gives back the freed buffers that the device keeps for reuse.
     pub fn trim(&self) -> Result<()> {
         #[cfg(feature = "gpu")]
@@ -135,7 +147,7 @@ impl Device {
             "gpu" => bail!("traxis was built without its `gpu` feature"),
             _ => Backend::Interpreter,
         };
-        open.push(Device(Box::leak(Box::new(State { id, backend }))));
+        open.push(Device(Box::leak(Box::new(State { id, backend, allocated: 0.into() }))));
         Ok(open[open.len() - 1])
     }
 
@@ -220,7 +232,11 @@ impl Default for Device {
             known.and_then(|backend| Device::open(first(backend))).unwrap_or_else(|error| {
                 let backend =
                     Backend::Missing(format!("TRAXIS_DEVICE is {choice:?}, but {error:#}"));
-                Device(Box::leak(Box::new(State { id: first("missing"), backend })))
+                Device(Box::leak(Box::new(State {
+                    id: first("missing"),
+                    backend,
+                    allocated: 0.into(),
+                })))
             })
         });
         *DEFAULT

@@ -27,5 +27,6 @@ pub const OPS: &[ArrayOp] = array_ops! {
     ANY [[4]] |x| pmin(&x[0], "i");
     ANY [[2, 3]] |x| pargmax(&x[0], (1, "i", 0));
     ANY [[2, 3]] |x| pargmin(&x[0], ("i", 1));
+    USUAL [[2, 3]] |x| pmap(|y: Array| psum(y, ["i", "j"]) + &x[0]).axis_name("j").devices(Device::default().logical(2).unwrap()).call(&x[0]);
     NUMBERS [[2]] |x| &x[0] + axis_index("i").astype(x[0].dtype());
 };

@@ -1,12 +1,13 @@
 //! One table of operations drives every check of a single op: its results on each device and type
 //! against the reference, and its batching rule against the simulator.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use traxis::graph::Graph;
 use traxis::graph::ops::{BinaryOp, CompareOp, UnaryOp};
+use traxis::graph::{Graph, Primitive};
 use traxis::prelude::*;
 use traxis::testing::{VmapCheck, check_close};
 
@@ -22,6 +23,8 @@ cases!(
 type Types = fn(DType) -> bool;
 
 const ANY: Types = |_| true;
+/// For compositions, whose primitives other cases take through every type.
+const USUAL: Types = |dtype| matches!(dtype, DType::F32 | DType::I32);
 const NUMBERS: Types = |dtype| dtype != DType::Bool;
 const FLOATS: Types = DType::is_float;
 const INTEGERS: Types = DType::is_integer;
@@ -56,13 +59,15 @@ macro_rules! array_ops {
     };
 }
 
+mod control;
 mod core;
 mod dense;
+mod indexing;
 mod order;
 mod scalar;
 
 fn array_ops() -> impl Iterator<Item = &'static ArrayOp> {
-    [core::OPS, dense::OPS, order::OPS].into_iter().flatten()
+    [core::OPS, control::OPS, indexing::OPS, dense::OPS, order::OPS].into_iter().flatten()
 }
 
 /// Every pair of the type's edge values, in an array with whole vectors and a tail.
@@ -152,10 +157,45 @@ fn batching_rules_match_the_simulator() -> Result<()> {
     Ok(())
 }
 
+macro_rules! families {
+    ($($family:ident $names:literal,)*) => {
+        /// The names of the primitives of each family, but for the scalar functions.
+        const FAMILIES: &[&str] = &[$($names),*];
+
+        /// A new family does not compile until it is listed.
+        const _: fn(Primitive) = |primitive| match primitive { $(Primitive::$family { .. } => {})* };
+    };
+}
+
+families! {
+    Elementwise "select convert bitcast",
+    Movement "broadcast reshape transpose slice reverse windows",
+    Iota "iota",
+    Constant "constant",
+    Reduce "reduce_sum reduce_prod reduce_min reduce_max argmin argmax psum pprod pmin pmax pargmin pargmax",
+    Fold "reduce preduce",
+    Cumulative "cumsum cumprod cummin cummax",
+    Dot "dot pdot",
+    Order "sort argsort top_k",
+    Collective "axis_index all_gather ppermute all_to_all",
+    Assemble "concatenate pad",
+    Gather "gather",
+    Scatter "scatter",
+    Cond "cond",
+    While "while",
+    Scan "scan",
+    Print "print",
+    Custom "custom_vmap",
+    Pmap "pmap",
+}
+
 fn every_primitive_has_a_case() -> Result<()> {
-    let mut seen = BTreeSet::new();
-    let mut note = |graph: Graph| {
-        seen.extend(graph.equations().iter().map(|equation| equation.primitive.name()))
+    let seen = RefCell::new(BTreeSet::new());
+    let note = |graph: Graph| {
+        graph.find(&|equation| {
+            seen.borrow_mut().insert(equation.primitive.name());
+            false
+        });
     };
     for op in scalar::OPS {
         let [x, y] = pairs(usual(op.types));
@@ -169,11 +209,9 @@ fn every_primitive_has_a_case() -> Result<()> {
     let scalar = unary
         .chain(BinaryOp::ALL.iter().map(|op| op.name()))
         .chain(CompareOp::ALL.iter().map(|op| op.name()));
-    let others = "select convert bitcast broadcast reshape transpose slice reverse iota reduce_sum reduce_prod \
-        reduce_min reduce_max argmin argmax psum pprod pmin pmax pargmin pargmax axis_index dot pdot \
-        sort argsort top_k";
+    let others = FAMILIES.iter().flat_map(|names| names.split_whitespace());
     let missing: Vec<_> =
-        scalar.chain(others.split_whitespace()).filter(|name| !seen.contains(name)).collect();
+        scalar.chain(others).filter(|name| !seen.borrow().contains(name)).collect();
     assert!(missing.is_empty(), "no case uses {missing:?}");
     Ok(())
 }
