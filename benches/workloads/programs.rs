@@ -45,6 +45,7 @@ pub const WORKLOADS: &[Workload] = workloads! {
     fused gravity "f32[2048,3]" / 4 |x| [gravity(&x[0])];
     dense matmul "f32[1024,1024] ~f32[1024,1024]" / 4 |x| [x[0].matmul(&x[1])];
     dense small_matmuls "f32[65536,4,4] f32[65536,4,4]" / 4 |x| [vmap(|a: Array, b: Array| a.matmul(b)).call((&x[0], &x[1]))];
+    dense attention "f32[8,512,64] f32[8,512,64] f32[8,512,64]" / 8 |x| [vmap(attention).call((&x[0], &x[1], &x[2]))];
     small tiny_pargmax "f32[4,2]" / 1 |x| [winner(&x[0])];
 };
 
@@ -99,4 +100,8 @@ fn gravity(x: &Array) -> Array {
         (b - a) * (inverse.square() * inverse)
     };
     vmap(|a: Array| vmap(|b: Array| pull(&a, &b)).call(x).sum(0)).call(x)
+}
+
+fn attention(q: &Array, k: &Array, v: &Array) -> Array {
+    nn::softmax(q.matmul(k.t()) * 0.125, -1).matmul(v)
 }

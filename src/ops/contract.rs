@@ -13,18 +13,28 @@ use super::{Axes, apply};
 use crate::Array;
 use crate::trace::{attempt, fused};
 
+/// `function` of `operands` in the type that their products are summed in, with the result in
+/// their common type. Bool is counted in f32, where a count cannot wrap round to zero.
+pub(super) fn widened(
+    operands: Vec<Array>,
+    function: impl Fn(Vec<Array>) -> Result<Array>,
+) -> Result<Array> {
+    let (dtype, weak) = common_dtype(&operands)?;
+    let wide = if dtype == DType::Bool { DType::F32 } else { dtype.accumulator() };
+    fused(operands, |operands: Vec<Array>| {
+        let operands = operands.iter().map(|x| x.converted(dtype)?.converted(wide));
+        Ok(function(operands.collect::<Result<_>>()?)?.converted(dtype)?.with_weak(weak))
+    })
+}
+
 /// `dot` of operands of any types.
-pub(super) fn contracted(dot: Dot, x: &Array, y: &Array) -> Result<Array> {
-    let operands = [x.clone(), y.clone()];
+fn contracted(dot: Dot, x: &Array, y: &Array) -> Result<Array> {
+    let operands = vec![x.clone(), y.clone()];
     let (dtype, weak) = common_dtype(&operands)?;
     if dtype != DType::Bool && x.held()?.0 == dtype && y.held()?.0 == dtype {
         return Ok(apply(dot, &operands)?.with_weak(weak));
     }
-    let number = if dtype == DType::Bool { DType::I32 } else { dtype };
-    fused(operands, |[x, y]| {
-        let result = apply(dot.clone(), &[x.converted(number)?, y.converted(number)?])?;
-        Ok(result.converted(dtype)?.with_weak(weak))
-    })
+    widened(operands, |operands| apply(dot.clone(), &operands))
 }
 
 /// The contraction of the last axis of `x` with the last but one of `y`, or with its only one.

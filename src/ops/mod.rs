@@ -6,6 +6,7 @@ mod bits;
 mod collective;
 mod contract;
 mod create;
+mod einsum;
 mod elementwise;
 mod indexing;
 mod maths;
@@ -17,6 +18,7 @@ mod reduce;
 mod search;
 mod shape;
 mod statistics;
+mod window;
 
 use anyhow::Result;
 use traxis_primitives::Primitive;
@@ -27,6 +29,7 @@ pub use axes::{Axes, KeepDims};
 pub use collective::*;
 pub use contract::{dot_general, outer, pdot, tensordot};
 pub use create::*;
+pub use einsum::einsum;
 pub use elementwise::{maximum, minimum, select};
 pub use indexing::{At, Part, Parts};
 pub use matrix::eye;
@@ -35,6 +38,7 @@ pub(crate) use promote::{WeakUses, common_dtype, common_shape};
 pub use reduce::unravel_index;
 pub use search::*;
 pub use shape::Dims;
+pub use window::{Conv, Padding, PerAxis, Window};
 
 use crate::Array;
 

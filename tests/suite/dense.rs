@@ -15,6 +15,8 @@ cases!(
     operands_are_read_where_they_lie,
     axes_that_do_not_merge_match_the_reference,
     long_sums_are_exact,
+    rounding_does_not_depend_on_the_number_of_threads,
+    infinities_and_nans_stay_in_their_lines,
     small_products_fuse_with_their_neighbours,
     batching_moves_nothing,
     pdot_is_one_product_under_every_map,
@@ -35,6 +37,16 @@ pub fn check_exact(
     let actual = jit(|x: Vec<Array>| function(&x)).try_call(&inputs[..])?;
     check_same(&actual, &on_reference(function, &inputs)?)
         .with_context(|| format!("{dtype} {shapes:?}"))
+}
+
+/// 0, 1, 2, ... in row-major order.
+pub fn count(shape: &[usize]) -> Array {
+    iota([shape.iter().product()], 0, DType::I32).reshape(shape)
+}
+
+/// An f32 array for a case that needs only its shape.
+pub fn blank(shape: &[usize]) -> Array {
+    Array::from_shape_vec(shape, vec![0f32; shape.iter().product()])
 }
 
 fn product(x: &[Array]) -> Array {
@@ -131,17 +143,38 @@ fn long_sums_are_exact() -> Result<()> {
     Ok(())
 }
 
+fn rounding_does_not_depend_on_the_number_of_threads() -> Result<()> {
+    let mut rng = Rng::with_seed(4);
+    let x = Array::from_shape_vec([200, 900], (0..180_000).map(|_| rng.f32()).collect());
+    let products = |x: &[Array]| [x[0].clone(), x[0].reshape([12, -1])].map(|x| x.matmul(x.t()));
+    let on = |threads| -> Result<[Array; 2]> {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
+        Ok(pool.install(|| products(std::slice::from_ref(&x))))
+    };
+    let (alone, shared) = (on(1)?, on(5)?);
+    alone.iter().zip(&shared).try_for_each(|(alone, shared)| check_same(alone, shared))?;
+    check_close(alone, on_reference(products, &[x])?)
+}
+
+/// Tiles read past the edges of an operand, and what they find there must not reach a result.
+fn infinities_and_nans_stay_in_their_lines() -> Result<()> {
+    let mut x = ndarray::Array2::from_elem((35, 21), 1f32);
+    (x[[34, 20]], x[[3, 20]], x[[5, 0]]) = (INF, -INF, NAN);
+    let inputs = [Array::from(x.clone()), Array::from(x).t()];
+    check_same(&product(&inputs), &on_reference(product, &inputs)?)
+}
+
 fn small_products_fuse_with_their_neighbours() -> Result<()> {
     let layer = jit(|w: Array, x: Array| maximum(w.matmul(x * 2.0) + 1.0, 0.0));
     for (w, x) in [(vec![100, 60], vec![60]), (vec![500, 4, 4], vec![500, 4, 4])] {
-        let plan = layer.plan((ones(w, DType::F32), ones(x, DType::F32)))?;
+        let plan = layer.plan((blank(&w), blank(&x)))?;
         assert!(plan.kernel_count() <= 2 && !plan.to_string().contains("matmul"), "{plan}");
     }
     Ok(())
 }
 
 fn batching_moves_nothing() -> Result<()> {
-    let (x, w) = (ones([2, 5, 3], DType::F32), ones([3, 4], DType::F32));
+    let (x, w) = (blank(&[2, 5, 3]), blank(&[3, 4]));
     let graph =
         vmap(|x: Array, w: Array| x.matmul(w)).in_axes((1, None)).out_axes(1).trace((&x, &w))?;
     assert_eq!(graph.equations().len(), 1, "{graph}");
@@ -174,7 +207,6 @@ fn pdot_is_one_product_under_every_map() -> Result<()> {
 }
 
 fn pinned_to_numpy() -> Result<()> {
-    let count = |shape: &[usize]| iota([shape.iter().product()], 0, DType::I32).reshape(shape);
     let (x, y) = (count(&[2, 2, 3]), count(&[2, 3, 2]));
     assert_elements(x.matmul(&y), [10, 13, 28, 40, 172, 193, 244, 274]);
     assert_elements(
@@ -192,10 +224,10 @@ fn pinned_to_numpy() -> Result<()> {
 }
 
 fn bad_input_names_both_sides() -> Result<()> {
-    let (x, y) = (ones([2, 3], DType::F32), ones([4, 3, 5], DType::F32));
+    let (x, y) = (blank(&[2, 3]), blank(&[4, 3, 5]));
     assert_error(x.matmul(&x).wait(), &["f32[2,3]", "3 columns", "2 rows"]);
     assert_error(x.matmul(2.0).wait(), &["vectors or matrices", "f32[]"]);
-    assert_error(ones([3, 2, 3], DType::F32).matmul(&y).wait(), &["[3] and [4]", "broadcast"]);
+    assert_error(blank(&[3, 2, 3]).matmul(&y).wait(), &["[3] and [4]", "broadcast"]);
     assert_error(tensordot(&x, &y, (0, 0)).wait(), &["axis 0 of f32[2,3]", "f32[4,3,5] has 4"]);
     assert_error(tensordot(&x, &y, ([0, 1], 1)).wait(), &["do not pair up"]);
     assert_error(tensordot(&x, &y, (2, 1)).wait(), &["axis 2 is out of range"]);

@@ -24,6 +24,7 @@ mod bad_input;
 mod caches;
 mod control;
 mod dense;
+mod einsum;
 mod graphs;
 mod indexing;
 mod maps;
@@ -36,6 +37,7 @@ mod surface;
 mod sweep;
 mod threads;
 mod traps;
+mod windows;
 
 const MODULES: &[&[Case]] = &[
     accuracy::CASES,
@@ -44,6 +46,7 @@ const MODULES: &[&[Case]] = &[
     caches::CASES,
     control::CASES,
     dense::CASES,
+    einsum::CASES,
     graphs::CASES,
     indexing::CASES,
     maps::CASES,
@@ -55,6 +58,7 @@ const MODULES: &[&[Case]] = &[
     sweep::CASES,
     threads::CASES,
     traps::CASES,
+    windows::CASES,
 ];
 
 /// Names the one case that a child process runs.

@@ -49,7 +49,7 @@ fn fuses(Extents { batch, rows, columns, depth }: Extents, dtype: DType, target:
                     || narrow <= 1
                     || depth <= 1
                     || narrow * depth <= 32
-                    || products <= 512
+                    || products <= 1024
             }
             Target::Gpu(_) => narrow <= 4 || depth <= 8 || area <= 64 || products <= 4096,
         }
