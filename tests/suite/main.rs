@@ -30,6 +30,7 @@ mod indexing;
 mod maps;
 mod maths;
 mod op_table;
+mod order;
 mod random_programs;
 mod reductions;
 mod support;
@@ -52,6 +53,7 @@ const MODULES: &[&[Case]] = &[
     maps::CASES,
     maths::CASES,
     op_table::CASES,
+    order::CASES,
     random_programs::CASES,
     reductions::CASES,
     surface::CASES,

@@ -1,6 +1,6 @@
 //! Rewrites every sort and top-k into fusable work around the forms that routines take.
 //!
-//! Those forms have two axes. They are the sort of one array of unsigned words, the argsort of
+//! Those forms have two axes. They are the sort of one array of words, the argsort of
 //! one, and the argsort by a comparator. Other operands follow the indices by a gather, which
 //! costs nothing if its result goes unused.
 
@@ -57,7 +57,7 @@ pub(crate) fn expand(
         Order::Sort(Sort { by: SortBy::Keys(_), .. }) if !is_word && is_whole(&ty, operands) => {
             let word = rows.word(operands[0])?;
             let sorted = rows.builder.single(order.clone(), &[word])?;
-            vec![rows.whole_number(sorted, ty.dtype)?]
+            vec![rows.builder.convert(sorted, ty.dtype)?]
         }
         Order::Sort(sort) if !is_word || order.comparator().is_some() => {
             let indices = rows.argsort(sort, operands, length)?;
@@ -76,8 +76,10 @@ fn is_whole(ty: &Type, operands: &[Atom]) -> bool {
     operands.len() == 1 && !ty.dtype.is_float()
 }
 
+/// The type of the words that stand for keys of `dtype`.
 fn word_dtype(dtype: DType) -> DType {
-    if dtype.size() == 8 { DType::U64 } else { DType::U32 }
+    let word = if dtype.size() == 8 { DType::U64 } else { DType::U32 };
+    if dtype.is_signed() { word.signed() } else { word }
 }
 
 /// Builds operations on rows of `length` along `axis`.
@@ -111,35 +113,25 @@ impl Rows<'_> {
         b.reduce(ReduceOp::Value(Extreme::Max), v, &[a + 1])
     }
 
-    /// Unsigned words that order and tie as the elements of `x` do.
+    /// Words that order and tie as the elements of `x` do.
     fn word(&mut self, x: Atom) -> Result<Atom> {
         let (dtype, builder) = (self.builder.type_of(x).dtype, &mut *self.builder);
-        if dtype == DType::Bool {
-            return builder.convert(x, DType::U32);
+        if !dtype.is_float() {
+            return builder.convert(x, word_dtype(dtype));
         }
         let constant = |bits: u64| Atom::from(Scalar::from_bits(dtype.unsigned(), bits));
         let bits = builder.single(Elementwise::Bitcast(dtype.unsigned()), &[x])?;
-        let ordered = if dtype.is_float() {
-            // The magnitude counts up or down from the middle, where both zeros meet.
-            let sign = 1 << (dtype.bits() - 1);
-            let size = builder.binary(BinaryOp::And, bits, constant(sign - 1))?;
-            let infinity = constant(Scalar::highest(dtype).bits());
-            let is_nan = builder.compare(CompareOp::Gt, size, infinity)?;
-            let is_positive = builder.compare(CompareOp::Eq, size, bits)?;
-            let above = builder.binary(BinaryOp::Add, constant(sign), size)?;
-            let below = builder.binary(BinaryOp::Sub, constant(sign), size)?;
-            let number = builder.select(is_positive, above, below)?;
-            builder.select(is_nan, constant(u64::MAX), number)?
-        } else {
-            builder.binary(BinaryOp::Xor, bits, constant(Scalar::lowest(dtype).bits()))?
-        };
+        // The magnitude counts up or down from the middle, where both zeros meet.
+        let sign = 1 << (dtype.bits() - 1);
+        let size = builder.binary(BinaryOp::And, bits, constant(sign - 1))?;
+        let above = builder.binary(BinaryOp::Add, constant(sign), size)?;
+        let below = builder.binary(BinaryOp::Sub, constant(sign), size)?;
+        let is_positive = builder.compare(CompareOp::Eq, size, bits)?;
+        let number = builder.select(is_positive, above, below)?;
+        let infinity = constant(Scalar::highest(dtype).bits());
+        let is_nan = builder.compare(CompareOp::Gt, size, infinity)?;
+        let ordered = builder.select(is_nan, constant(u64::MAX), number)?;
         builder.convert(ordered, word_dtype(dtype))
-    }
-
-    /// The inverse of [`Self::word`], for integers and bool.
-    fn whole_number(&mut self, word: Atom, dtype: DType) -> Result<Atom> {
-        let wrapped = self.builder.convert(word, dtype)?;
-        self.builder.binary(BinaryOp::Xor, wrapped, Scalar::lowest(dtype).into())
     }
 
     /// The first `count` indices in the order of `sort`, from only the operands that decide it.

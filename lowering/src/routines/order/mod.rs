@@ -1,6 +1,6 @@
 //! Sorting and selection.
 //!
-//! [`expand`] leaves matrices of unsigned words, or of a comparator's operands. The CPU sorts words
+//! [`expand`] leaves matrices of *words*, integers of 32 or 64 bits, or of a comparator's operands. The CPU sorts words
 //! in one launch of Rust code. Everything else is a merge sort in generated code, with a launch for
 //! each doubling of the sorted runs. Comparators move indices only, and read operands through them.
 
@@ -38,7 +38,7 @@ const NETWORK: usize = 128;
 /// What a sort moves about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Item {
-    /// An unsigned word.
+    /// A word.
     Word,
     /// A word and its index, which breaks ties.
     IndexedWord,

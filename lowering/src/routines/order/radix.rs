@@ -38,6 +38,7 @@ macro_rules! packed {
 
 packed!(u32, u64, u128);
 
+const BATCH: usize = 4;
 const DIGITS: usize = 256;
 /// Fewer items than this sort faster by comparison.
 const FEW: usize = 192;
@@ -54,9 +55,26 @@ fn varying<T: Packed>(items: &[T], low: u32) -> u128 {
     differing.into() >> low << low
 }
 
+/// Takes each item through three steps, a batch at a time. Where a CPU will not let a load pass a
+/// store whose address it does not know yet, item by item takes several times as long.
+#[inline(always)]
+fn in_batches<T: Copy, A, B>(
+    items: &[T],
+    first: impl Fn(T) -> A,
+    mut second: impl FnMut(A) -> B,
+    mut third: impl FnMut(T, B),
+) {
+    let (batches, rest) = items.as_chunks::<BATCH>();
+    for &batch in batches {
+        let results = batch.map(&first).map(&mut second);
+        batch.into_iter().zip(results).for_each(|(item, result)| third(item, result));
+    }
+    rest.iter().for_each(|&item| third(item, second(first(item))));
+}
+
 fn count<T: Packed>(items: &[T], shift: u32) -> Counts {
     let mut counts = [0; DIGITS];
-    items.iter().for_each(|item| counts[item.digit(shift)] += 1);
+    in_batches(items, |item| item.digit(shift), |digit| counts[digit] += 1, |_, ()| {});
     counts
 }
 
@@ -64,11 +82,11 @@ fn count<T: Packed>(items: &[T], shift: u32) -> Counts {
 fn scatter<T: Packed>(items: &[T], to: &mut [T], shift: u32, counts: &Counts) {
     let (mut places, mut total) = (*counts, 0);
     places.iter_mut().for_each(|place| (*place, total) = (total, total + *place));
-    for &item in items {
-        let place = &mut places[item.digit(shift)];
-        to[*place as usize] = item;
-        *place += 1;
-    }
+    let claim = |digit: usize| {
+        places[digit] += 1;
+        places[digit] - 1
+    };
+    in_batches(items, |item| item.digit(shift), claim, |item, place| to[place as usize] = item);
 }
 
 /// Sorts `items`, which are in order of their bits below `low`, with `spare` of the same length.
@@ -92,14 +110,9 @@ pub(super) fn sort<T: Packed>(items: &mut [T], spare: &mut [T], low: u32) {
         return items.copy_from_slice(spare);
     }
     let passes = width.div_ceil(8) as usize;
-    let mut counts = [[0; DIGITS]; 4];
-    for item in items.iter() {
-        let word = ((*item).into() >> lowest) as u32;
-        (0..passes).for_each(|pass| counts[pass][word.digit(8 * pass as u32)] += 1);
-    }
     let (mut from, mut to) = (items, spare);
-    for (shift, counts) in (lowest..).step_by(8).zip(&counts[..passes]) {
-        scatter(from, to, shift, counts);
+    for shift in (lowest..).step_by(8).take(passes) {
+        scatter(from, to, shift, &count(from, shift));
         (from, to) = (to, from);
     }
     if passes % 2 == 1 {
