@@ -9,8 +9,8 @@ use traxis_transforms::simplify;
 
 use super::{Axes, apply};
 use crate::array::Abstract;
-use crate::trace::{self, attempt, bind, fused};
-use crate::tree::{Flat, Outline, Parts};
+use crate::trace::{self, attempt, attempt_like, bind, fused};
+use crate::tree::{Flat, Outline};
 use crate::{Argument, Array, Tree};
 
 impl Array {
@@ -198,8 +198,7 @@ fn sorted<T: Tree>(
     stable: bool,
     by: impl FnOnce(&[Type]) -> Result<SortBy>,
 ) -> T {
-    let source = trace::source();
-    let results = trace::enter(|| {
+    attempt_like(&flat.structure, || {
         let types = flat.leaves.iter().map(Array::ty).collect::<Result<Vec<_>, _>>()?;
         let first = types.first().context("sort needs at least one array, not an empty tree")?;
         if let Some(other) = types.iter().position(|ty| ty.shape != first.shape) {
@@ -213,14 +212,7 @@ fn sorted<T: Tree>(
         }
         let sort = Sort { axis: axis.single(first)?, stable, by: by(&types)? };
         let results = bind(Order::Sort(sort).into(), &flat.clone().narrowed()?.leaves)?;
-        Ok(results.into_iter().zip(&flat.leaves).map(|(x, old)| x.with_weak(old.weak)).collect())
-    });
-    match results {
-        Ok(leaves) => Flat::new(flat.structure, leaves).into_tree(),
-        Err(error) => {
-            let failure = trace::note(source.blame(error));
-            let tree = T::unflatten(&mut Parts::failed(&failure, Some(&flat.structure)));
-            tree.filter(|_| !flat.leaves.is_empty()).unwrap_or_else(|| trace::raise(failure))
-        }
-    }
+        let leaves = results.into_iter().zip(&flat.leaves).map(|(x, old)| x.with_weak(old.weak));
+        Ok(Flat::new(flat.structure.clone(), leaves.collect()).into_tree())
+    })
 }

@@ -283,7 +283,7 @@ fn top_k_is_the_start_of_a_descending_sort() -> Result<()> {
 }
 
 fn top_k_does_not_sort_long_rows() -> Result<()> {
-    let x = zeros([4, 1 << 16], DType::F32);
+    let (_, x) = random(&[4, 1 << 16], coarse);
     let plan = jit(|x: Array| x.top_k(4)).plan(&x)?;
     assert!(plan.bytes_written() < x.size(), "{plan}");
     Ok(())

@@ -4,26 +4,22 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use traxis_primitives::ops::{CompareOp, Elementwise, Movement, Order, Sort, SortBy, UnaryOp};
-use traxis_primitives::{Atom, Atoms, Builder, DType, Graph, Primitive, Source, Type, VarMap};
+use traxis_primitives::{Atom, Atoms, Builder, DType, Graph, Primitive, Type, VarMap};
 
 use crate::simplify;
 
+type Rule<'a> = dyn Fn(&mut Builder, &Sort, &[Atom]) -> Result<Option<Atoms>> + 'a;
+
 /// `graph`, nested graphs included, with each sort replaced by what `rule` builds, if anything.
-fn rewrite_sorts(
-    graph: &Graph,
-    rule: &dyn Fn(&mut Builder, &Sort, &[Atom]) -> Result<Option<Atoms>>,
-) -> Result<Graph> {
-    let mut builder = Builder::new(Source::caller());
-    let inputs = builder.inputs(graph.input_types());
-    let outputs = builder.rewrite(graph, &inputs, |builder, equation, operands| {
+fn rewrite_sorts(graph: &Graph, rule: &Rule<'_>) -> Result<Graph> {
+    graph.rewritten(|builder, equation, operands| {
         if let Primitive::Order(Order::Sort(sort)) = &equation.primitive
             && let Some(results) = rule(builder, sort, operands)?
         {
             return Ok(results);
         }
         builder.apply(equation.primitive.map_graphs(|graph| rewrite_sorts(graph, rule))?, operands)
-    })?;
-    Ok(builder.finish(outputs).with_captures(graph.captures()))
+    })
 }
 
 /// `graph` with each sort whose comparator is `key(a) < key(b)` or `key(a) > key(b)` turned into

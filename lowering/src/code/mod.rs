@@ -5,10 +5,9 @@
 //! does, and [`arithmetic`] builds the language's exact semantics from them.
 
 mod access;
-mod arithmetic;
+pub(crate) mod arithmetic;
 mod builder;
 mod combine;
-mod graph;
 mod loops;
 mod recur;
 mod scope;
@@ -21,7 +20,6 @@ use traxis_primitives::{DType, Scalar};
 pub(crate) use arithmetic::{cost, register_dtype, storage_dtype, turns};
 pub(crate) use builder::{Builder, Machine};
 pub(crate) use combine::State;
-pub(crate) use graph::evaluate;
 pub(crate) use loops::{Lanes, Team};
 pub(crate) use scope::Scope;
 pub(crate) use value::{Cells, Val};

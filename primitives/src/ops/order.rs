@@ -8,9 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::CompareOp;
 use crate::primitive::only;
-use crate::{
-    Atom, Atoms, Builder, DType, Graph, Primitive, Scalar, Tensor, Tuple, Type, Types, VarMap,
-};
+use crate::{Atom, Atoms, Builder, DType, Graph, Primitive, Scalar, Tensor, Tuple, Type, Types};
 
 /// What decides which of two positions of a row comes first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -102,14 +100,8 @@ impl Sort {
                 return orders.find(|order| order.is_ne()) == Some(Ordering::Less);
             }
         };
-        let mut values = VarMap::new(comparator, None);
-        values.define(comparator.inputs(), x.iter().chain(y).copied());
-        for equation in comparator.equations() {
-            let Primitive::Elementwise(op) = equation.primitive else { unreachable!("checked") };
-            let operands: SmallVec<[_; 3]> = values.read(&equation.inputs, |x| x);
-            values.define(&equation.outputs, [op.apply(&operands)]);
-        }
-        values.read::<SmallVec<[_; 1]>>(comparator.outputs(), |x| x)[0].bits() != 0
+        let inputs = x.iter().chain(y).copied();
+        comparator.apply_to_scalars(inputs, |x| x, |op, x, _| op.apply(x))[0].bits() != 0
     }
 }
 

@@ -1,6 +1,6 @@
 use expect_test::{Expect, expect};
-use traxis_primitives::Scalar;
 use traxis_primitives::ops::BinaryOp;
+use traxis_primitives::{Scalar, Source};
 
 use super::*;
 

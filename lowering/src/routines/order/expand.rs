@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use traxis_primitives::ops::{
-    BinaryOp, CompareOp, Elementwise, Extreme, Movement, Order, ReduceOp, Sort, SortBy, Span, TopK,
-    UnaryOp,
+    BinaryOp, CompareOp, Coordinate, Elementwise, Extreme, Gather, Order, ReduceOp, Sort, SortBy,
+    Span, TopK, UnaryOp,
 };
 use traxis_primitives::{Atom, Builder, DType, Graph, Primitive, Scalar, Type};
 use traxis_transforms::{break_sort_ties, extract_sort_keys};
@@ -99,18 +99,10 @@ impl Rows<'_> {
 
     /// The elements of each row of `x` at that row's `indices`.
     fn take(&mut self, x: Atom, indices: Atom) -> Result<Atom> {
-        // Quadratic, until there is a gather. With one, this is a `Gather` of `[x, indices]` whose
-        // coordinates are `Index` on `self.axis` and `Along` the rest, over the shape of `indices`.
-        let (b, a) = (&mut *self.builder, self.axis);
-        let (n, m) = (b.type_of(x).shape[a], b.type_of(indices).shape[a]);
-        if b.type_of(indices).size() == 0 {
-            return b.convert(indices, b.type_of(x).dtype);
-        }
-        let (x, i) = (b.insert_axis(x, a, m)?, b.insert_axis(indices, a + 1, n)?);
-        let j = b.iota(DType::I32, &b.type_of(x).shape, a + 1)?;
-        let c = b.compare(CompareOp::Eq, i, j)?;
-        let v = b.select(c, x, Scalar::lowest(b.type_of(x).dtype).into())?;
-        b.reduce(ReduceOp::Value(Extreme::Max), v, &[a + 1])
+        let space = self.builder.type_of(indices).shape;
+        let mut coordinates: Vec<_> = (0..space.len()).map(Coordinate::Along).collect();
+        coordinates[self.axis] = Coordinate::Index;
+        self.builder.single(Gather { coordinates, space }, &[x, indices])
     }
 
     /// Words that order and tie as the elements of `x` do.
@@ -216,10 +208,8 @@ impl Rows<'_> {
     fn candidates(&mut self, x: Atom, k: usize, block: usize) -> Result<Atom> {
         let (axis, blocks, rest) = (self.axis, self.length / block, self.length % block);
         let ty = self.builder.type_of(x);
-        let whole = Movement::slice_axis(&ty.shape, axis, Span::new(0, blocks * block));
-        let whole = self.builder.movement(whole, x)?;
-        let cut = ty.without_axis(axis).with_axis(axis, block).with_axis(axis, blocks);
-        let cut = self.builder.reshape(whole, &cut.shape)?;
+        let whole = self.builder.slice_axis(x, axis, Span::new(0, blocks * block))?;
+        let cut = self.builder.split_axis(whole, axis, &[blocks, block])?;
         let maxima = self.builder.reduce(ReduceOp::Value(Extreme::Max), cut, &[axis + 1])?;
         let best = self.builder.apply(Order::TopK(TopK { axis, k }), &[maxima])?[1];
         let best = self.builder.sort_by_keys(&[best], 1, axis)?[0];
@@ -238,6 +228,6 @@ impl Rows<'_> {
         let indices = builder.binary(BinaryOp::Add, starts, offsets)?;
         let flat = ty.without_axis(axis).with_axis(axis, slots * block).shape;
         let indices = builder.reshape(indices, &flat)?;
-        builder.movement(Movement::slice_axis(&flat, axis, Span::new(0, k * block + rest)), indices)
+        builder.slice_axis(indices, axis, Span::new(0, k * block + rest))
     }
 }

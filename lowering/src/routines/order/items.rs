@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 use traxis_primitives::DType;
 
 use super::{Item, SortPass};
-use crate::code::{Address, Input, Memory, Val, evaluate, storage_dtype};
+use crate::code::{Address, Input, Memory, Val, arithmetic, storage_dtype};
 use crate::launch::Entry;
 
 /// The word, the index, or both.
@@ -83,8 +83,8 @@ impl<'a> Row<'a> {
                 let element = |index: Val<'a>| {
                     (0..operands).map(move |x| self.read(x, index.cast(code.machine.index)))
                 };
-                let inputs: Vec<_> = element(a[0]).chain(element(b[0])).collect();
-                evaluate(code, comparator, &inputs)[0]
+                let inputs = element(a[0]).chain(element(b[0]));
+                comparator.apply_to_scalars(inputs, |x| code.scalar(x), arithmetic::apply)[0]
             }
         }
     }

@@ -121,6 +121,10 @@ fn check_gpu(order: &Order, ty: &Type, profile: &Profile) -> Result<()> {
     profile.check_dtype(ty.dtype)?;
     ensure!(ty.size() < 1 << 29, "{ty} is too large for one GPU sort; use `Device::cpu()`");
     let Some(comparator) = order.comparator() else { return Ok(()) };
+    ensure!(
+        !matches!(order, Order::Argsort(sort, _) if sort.stable),
+        "a GPU has no stable argsort by a comparator; sort an iota along with the operands"
+    );
     // Two more buffers hold the indices before and after a pass.
     let (read, limit) = (comparator.inputs().len() / 2, profile.buffers - 2);
     ensure!(
