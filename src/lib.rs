@@ -5,6 +5,7 @@ mod control;
 mod function;
 pub mod nn;
 mod ops;
+pub mod random;
 pub mod testing;
 mod trace;
 pub mod tree;

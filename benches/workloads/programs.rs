@@ -1,7 +1,7 @@
 //! The workloads, in the shape of their JAX forms.
 
-use traxis::nn;
 use traxis::prelude::*;
+use traxis::{nn, random};
 
 pub struct Workload {
     pub group: &'static str,
@@ -46,6 +46,7 @@ pub const WORKLOADS: &[Workload] = workloads! {
     dense matmul "f32[1024,1024] ~f32[1024,1024]" / 4 |x| [x[0].matmul(&x[1])];
     dense small_matmuls "f32[65536,4,4] f32[65536,4,4]" / 4 |x| [vmap(|a: Array, b: Array| a.matmul(b)).call((&x[0], &x[1]))];
     dense attention "f32[8,512,64] f32[8,512,64] f32[8,512,64]" / 8 |x| [vmap(attention).call((&x[0], &x[1], &x[2]))];
+    loop monte_carlo "i32[]" / 1 |x| [option_price(&x[0])];
     small tiny_pargmax "f32[4,2]" / 1 |x| [winner(&x[0])];
 };
 
@@ -104,4 +105,10 @@ fn gravity(x: &Array) -> Array {
 
 fn attention(q: &Array, k: &Array, v: &Array) -> Array {
     nn::softmax(q.matmul(k.t()) * 0.125, -1).matmul(v)
+}
+
+fn option_price(seed: &Array) -> Array {
+    let path =
+        |key: Array| ((0.02 * random::normal(key, [64], DType::F32).sum(..)).exp() - 1).maximum(0);
+    vmap(path).call(random::split(random::key(seed), 65536)).mean(..)
 }

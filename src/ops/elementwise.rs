@@ -117,7 +117,7 @@ impl Array {
 
     /// `function` of this array and another, as one program.
     #[track_caller]
-    pub(super) fn composed_with(
+    pub(crate) fn composed_with(
         &self,
         other: impl Into<Array>,
         function: impl Fn(Array, Array) -> Result<Array>,

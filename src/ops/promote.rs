@@ -52,7 +52,7 @@ pub(crate) fn common_dtype(operands: &[Array]) -> Result<(DType, bool)> {
 }
 
 /// The float type in which maths on `dtype` is done.
-pub(super) fn inexact(dtype: DType) -> DType {
+pub(crate) fn inexact(dtype: DType) -> DType {
     match dtype {
         _ if dtype.is_float() => dtype,
         DType::I64 | DType::U64 => DType::F64,

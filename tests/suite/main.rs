@@ -31,6 +31,7 @@ mod maps;
 mod maths;
 mod op_table;
 mod order;
+mod random;
 mod random_programs;
 mod reductions;
 mod support;
@@ -54,6 +55,7 @@ const MODULES: &[&[Case]] = &[
     maths::CASES,
     op_table::CASES,
     order::CASES,
+    random::CASES,
     random_programs::CASES,
     reductions::CASES,
     surface::CASES,
