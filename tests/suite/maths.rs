@@ -22,6 +22,7 @@ cases!(
     activations_match_jax,
     softmax_handles_infinities,
     softmax_takes_named_axes,
+    any_operand_takes_the_right_type,
     bad_operands_are_errors,
 );
 
@@ -223,6 +224,33 @@ fn softmax_takes_named_axes() -> Result<()> {
     check_close(logarithm, nn::log_softmax(&x, 0))?;
     check_close(total.max(0), x.logsumexp([0, 1]))?;
     VmapCheck::new(named).axis_name("i").run(&x)
+}
+
+fn any_operand_takes_the_right_type() -> Result<()> {
+    let functions: [Unary; 9] = [
+        Array::exp2,
+        Array::log10,
+        |x| x.pow(1.5),
+        |x| x.hypot(3),
+        |x| x.copysign(-1),
+        |x| x.logsumexp(..),
+        |x| nn::gelu(x),
+        |x| nn::softplus(x),
+        |x| nn::softmax(x, ..),
+    ];
+    for function in functions {
+        let expected = function(&Array::scalar(1.0f32));
+        // A Rust number, as it is and traced.
+        for weak in [function(&Array::from(1)), jit(function).try_call(1.0)?] {
+            check_close(weak * Array::scalar(1.0f32), &expected)?;
+        }
+        for dtype in [DType::Bool, DType::U8, DType::I32] {
+            check_close(function(&ones([], dtype)), &expected)?;
+        }
+        check_close(function(&ones([], DType::BF16)), expected.astype(DType::BF16))?;
+        function(&ones([0, 2], DType::F32)).wait()?;
+    }
+    Ok(())
 }
 
 fn bad_operands_are_errors() -> Result<()> {

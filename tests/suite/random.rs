@@ -18,6 +18,7 @@ cases!(
     selections_are_those_of_jax,
     rejection_samplers_have_the_right_moments,
     maps_over_keys_match_a_loop,
+    nested_maps_match_one_map,
     empty_shapes_give_empty_samples,
     new_seeds_and_bounds_compile_nothing,
     narrow_samples_need_no_wide_types,
@@ -133,6 +134,10 @@ fn rejection_samples_are_those_of_jax() -> Result<()> {
     let (k, a) = (&key(42), Array::from(vec![0.3f32, 1.0, 7.5]));
     let gammas = [0.43624744, 0.33158413, 10.490148, 0.0043245945, 0.24747817, 6.217161];
     check_floats(random::gamma(k, &a, [2, 3], F32), gammas)?;
+    for dtype in [DType::F16, DType::BF16] {
+        let x = random::gamma(k, 2, [500], dtype);
+        assert!(x.dtype() == dtype && (x.mean(0) - 2).abs().lt(0.25).item::<bool>()?);
+    }
     check_floats(random::beta(k, &a, 0.5, [3], F32), [0.7314693, 0.9954699, 0.97481245])?;
     let rates = Array::from(vec![0.0f32, 0.5, 4.0, 12.0, 300.0]);
     assert_elements(random::poisson(k, rates, [2, 5]), [0, 1, 2, 9, 275, 0, 0, 3, 11, 299]);
@@ -221,6 +226,17 @@ fn maps_over_keys_match_a_loop() -> Result<()> {
     // Folding in the lane's index is splitting.
     let own = vmap(|_: Array| random::fold_in(key(3), axis_index("i"))).call(&a);
     check_same(&own, &keys)
+}
+
+fn nested_maps_match_one_map() -> Result<()> {
+    let (keys, a) = (random::split(key(5), 3), Array::from(vec![0.5f32, 14.0]));
+    let draw = |k: Array, a: Array| {
+        (random::gamma(&k, &a, [], F32), random::poisson(&k, &a, []), random::normal(k, [], F32))
+    };
+    let nested = vmap(vmap(draw).in_axes((None, 0))).in_axes((0, None)).try_call((&keys, &a))?;
+    let all_keys = keys.expand_dims(1).broadcast_to([3, 2, 2]).reshape([6, 2]);
+    let flat = vmap(draw).try_call((all_keys, a.broadcast_to([3, 2]).ravel()))?;
+    check_close((nested.0.ravel(), nested.1.ravel(), nested.2.ravel()), flat)
 }
 
 fn empty_shapes_give_empty_samples() -> Result<()> {
