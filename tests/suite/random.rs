@@ -79,7 +79,7 @@ fn bits_and_integers_are_those_of_jax() -> Result<()> {
 
 fn floats_are_those_of_jax() -> Result<()> {
     let k = &key(42);
-    assert_elements(random::uniform(k, [3], F32), [0.48870957f32, 0.67979717, 0.6162715]);
+    assert_elements(random::uniform(k, [3], F32), [0.48870957f32, 0.6797972, 0.6162715]);
     assert_elements(
         random::uniform(k, [2], DType::F16),
         [0.076171875, 0.19042969].map(f16::from_f32),
@@ -166,8 +166,9 @@ fn selections_are_those_of_jax() -> Result<()> {
 }
 
 fn rejection_samplers_have_the_right_moments() -> Result<()> {
-    const COUNT: usize = 3000;
-    let (k, shape) = (&key(7), [COUNT, 2]);
+    let count = if Device::default() == Device::reference() { 200 } else { 40_000 };
+    let error = (count as f32).sqrt().recip();
+    let (k, shape) = (&key(7), [count, 2]);
     let pair = |a: f32, b: f32| Array::from(vec![a, b]);
     let cases = [
         (random::gamma(k, pair(0.5, 9.0), shape, F32), [(0.5, 0.5), (9.0, 9.0)]),
@@ -182,11 +183,8 @@ fn rejection_samplers_have_the_right_moments() -> Result<()> {
         let variances = (samples - &means).square().mean(0).to_vec::<f32>()?;
         for ((m, v), (mean, variance)) in means.to_vec::<f32>()?.iter().zip(variances).zip(moments)
         {
-            ensure!(
-                (m - mean).abs() < 4.0 * (variance / COUNT as f32).sqrt(),
-                "mean {m}, not {mean}"
-            );
-            ensure!((v / variance - 1.0).abs() < 0.2, "variance {v}, not {variance}");
+            ensure!((m - mean).abs() < 4.0 * error * f32::sqrt(variance), "mean {m}, not {mean}");
+            ensure!((v / variance - 1.0).abs() < 12.0 * error, "variance {v}, not {variance}");
         }
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 use super::*;
 
+#[allow(clippy::erasing_op)] // A product with 0 is not 0 for every float.
 pub const OPS: &[ScalarOp] = scalar_ops! {
     NUMBERS false |x, _| -x;
     ANY false |x, _| x.abs();
