@@ -34,9 +34,11 @@ pub const WORKLOADS: &[Workload] = workloads! {
     reduce argmax_long_rows "f32[256,65536]" / 1 |x| [x[0].argmax(1)];
     reduce argmax_short_rows "f32[2097152,8]" / 1 |x| [x[0].argmax(1)];
     reduce minloc_max_sum "f32[256,256,256]" / 4 |x| [x[0].min(..), x[0].argmin(..), x[0].max(..), x[0].sum(..)];
+    reduce cumsum_rows "f32[2048,4096]" / 4 |x| [x[0].cumsum(1)];
     order stable_argsort "f32[64,8732]" / 4 |x| [x[0].argsort(1)];
     order sort_columns "i32[64,8732]" / 1 |x| [x[0].sort(0)];
     order top_k "f32[128,32000]" / 32 |x| <[Array; 2]>::from(x[0].top_k(40));
+    order segment_sum "f32[262144,16] i32[262144]" / 4 |x| [segment_sum(&x[0], &x[1], 4096)];
     fused gelu "f32[8388608]" / 8 |x| [gelu(&x[0])];
     fused softmax "f32[4096,2048]" / 8 |x| [vmap(|row: Array| nn::softmax(row, -1)).call(&x[0])];
     fused layer_norm "f32[8192,1024] ~f32[1024] ~f32[1024]" / 8 |x| [vmap(layer_norm).in_axes((0, None, None)).call((&x[0], &x[1], &x[2]))];
@@ -46,6 +48,10 @@ pub const WORKLOADS: &[Workload] = workloads! {
     dense matmul "f32[1024,1024] ~f32[1024,1024]" / 4 |x| [x[0].matmul(&x[1])];
     dense small_matmuls "f32[65536,4,4] f32[65536,4,4]" / 4 |x| [vmap(|a: Array, b: Array| a.matmul(b)).call((&x[0], &x[1]))];
     dense attention "f32[8,512,64] f32[8,512,64] f32[8,512,64]" / 8 |x| [vmap(attention).call((&x[0], &x[1], &x[2]))];
+    loop scalar_scan "f32[1000000]" / 16 |x| [oscillator(&x[0])];
+    loop vmap_of_scan "f32[1024,2048]" / 16 |x| [vmap(oscillator).call(&x[0])];
+    loop vmap_of_while "f32[262144,2]" / 128 |x| [vmap(escape_time).call(&x[0])];
+    loop rnn "f32[4096,64] ~f32[64,64]" / 16 |x| [rnn(&x[0], &x[1])];
     loop monte_carlo "i32[]" / 1 |x| [option_price(&x[0])];
     small tiny_pargmax "f32[4,2]" / 1 |x| [winner(&x[0])];
 };
@@ -111,4 +117,28 @@ fn option_price(seed: &Array) -> Array {
     let path =
         |key: Array| ((0.02 * random::normal(key, [64], DType::F32).sum(..)).exp() - 1).maximum(0);
     vmap(path).call(random::split(random::key(seed), 65536)).mean(..)
+}
+
+fn oscillator(forces: &Array) -> Array {
+    let step = |(x, v): (Array, Array), force: Array| {
+        let v = &v + 0.01 * (force - &x - 0.1 * &v);
+        ((&x + 0.01 * &v, v), x)
+    };
+    scan(step, (0.0, 0.0), forces).1
+}
+
+fn escape_time(c: &Array) -> Array {
+    type State = (Array, Array, Array);
+    let step =
+        |(x, y, n): State| (&x * &x - &y * &y + c.slice(s![0]), 2 * x * y + c.slice(s![1]), n + 1);
+    let inside = |(x, y, n): State| (&x * &x + &y * &y).lt(4) & n.lt(200);
+    while_loop(inside, step, (0.0, 0.0, 0)).2
+}
+
+fn rnn(xs: &Array, w: &Array) -> Array {
+    let step = |h: Array, x: Array| {
+        let h = (0.1 * w.matmul(h) + x).tanh();
+        (h.clone(), h)
+    };
+    scan(step, xs.slice(s![0]).zeros_like(), xs).1
 }

@@ -1,6 +1,8 @@
 //! Finds adapters and opens devices on them.
 
-use std::sync::LazyLock;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use wgpu::{Adapter, DeviceType, Features};
@@ -75,5 +77,28 @@ pub(super) fn open(index: usize) -> Result<Opened> {
     };
     let (device, queue) = pollster::block_on(adapter.request_device(&request))
         .with_context(|| format!("cannot open {}", info.name))?;
+    drain_at_exit(&device);
     Ok(Opened { device, queue, profile, name: format!("{}, {}", info.name, info.backend) })
+}
+
+/// Makes the process wait for `device` before it exits. A driver's own exit handlers free what its
+/// threads use, so exiting with work in flight can crash.
+fn drain_at_exit(device: &wgpu::Device) {
+    static OPEN: Mutex<Vec<wgpu::Device>> = Mutex::new(Vec::new());
+
+    extern "C" fn drain() {
+        for device in OPEN.lock().iter().flat_map(|open| open.iter()) {
+            let wait = wgpu::PollType::Wait {
+                submission_index: None,
+                timeout: Some(Duration::from_secs(10)),
+            };
+            // A lost device has nothing in flight, and nobody is left to tell.
+            let _ = catch_unwind(AssertUnwindSafe(|| device.poll(wait)));
+        }
+    }
+
+    OPEN.lock().iter_mut().for_each(|open| open.push(device.clone()));
+    // Handlers run newest first, so each driver that has been loaded by now goes after this one.
+    // SAFETY: `drain` is a plain function that does not unwind.
+    unsafe { libc::atexit(drain) };
 }
