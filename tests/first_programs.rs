@@ -95,3 +95,22 @@ fn lanes_loop_for_as_long_as_each_needs() -> Result<()> {
     assert_eq!(doubled.to_vec::<i32>()?, [16, 12, 11]);
     Ok(())
 }
+
+#[derive(Clone, Tree)]
+struct Model {
+    weights: Array,
+    bias: Array,
+}
+
+fn loss(model: Model, x: Array) -> Array {
+    (model.weights.matmul(x) + model.bias).square()
+}
+
+#[test]
+fn per_example_gradients_of_a_struct() -> Result<()> {
+    let model = Model { weights: Array::from(vec![1.0f32, 2.0]), bias: Array::from(1.0f32) };
+    let gradients = jit(vmap(grad(loss)).in_axes((None, 0))).call((&model, &scores()));
+    assert_eq!(gradients.weights.to_vec::<f32>()?, [4.0, 0.0, 0.0, 6.0, 0.0, 6.0, 4.0, 0.0]);
+    assert_eq!(gradients.bias.to_vec::<f32>()?, [4.0, 6.0, 6.0, 4.0]);
+    Ok(())
+}

@@ -102,5 +102,14 @@ fn expand(mut input: DeriveInput) -> Result<TokenStream> {
                 ::core::option::Option::Some(#rebuild)
             }
         }
+
+        #[automatically_derived]
+        impl #parameters ::traxis::tree::Nest for #name #arguments #bounds {
+            type Nested<NestedLeaf: ::traxis::Tree> = ::std::vec::Vec<NestedLeaf>;
+
+            fn nest<NestedLeaf: ::traxis::Tree>(&self, next: &mut dyn FnMut() -> NestedLeaf) -> Self::Nested<NestedLeaf> {
+                ::traxis::tree::leaves(self).iter().map(|_| next()).collect()
+            }
+        }
     })
 }

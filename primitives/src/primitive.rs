@@ -80,7 +80,7 @@ impl Primitive {
             Primitive::While(_) => "while",
             Primitive::Scan(_) => "scan",
             Primitive::Print(_) => "print",
-            Primitive::Custom(_) => "custom_vmap",
+            Primitive::Custom(op) => op.name(),
             Primitive::Pmap(_) => "pmap",
         }
     }

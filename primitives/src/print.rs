@@ -53,7 +53,9 @@ impl Printer<'_> {
     }
 
     fn primitive(&mut self, primitive: &Primitive, indent: usize) -> fmt::Result {
-        let (parameters, graphs) = (primitive.parameters(), primitive.graphs());
+        let (parameters, mut graphs) = (primitive.parameters(), primitive.graphs());
+        // Its body is only the identity.
+        graphs.retain(|_| primitive.name() != "stop_gradient");
         self.out.write_str(primitive.name())?;
         if parameters.is_empty() && graphs.is_empty() {
             return Ok(());

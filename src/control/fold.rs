@@ -169,11 +169,7 @@ impl Prefixes<'_> {
     }
 
     fn combine(&self, earlier: Flat, later: Flat) -> Result<Flat> {
-        let both = Flat::new(
-            earlier.structure.followed_by(&later.structure),
-            [&earlier.leaves[..], &later.leaves].concat().into(),
-        );
-        let result = (self.combine)(both)?;
+        let result = (self.combine)(earlier.followed_by(later.clone()))?;
         ensure!(
             result.structure == later.structure,
             "the function changes the structure of the tree"

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use traxis_primitives::ops::{Custom, Rule};
+use traxis_primitives::ops::{Custom, CustomRule, Rule};
 use traxis_primitives::{Failure, Type};
 
 use super::{Function, MapAxes, Returned, Wrapper, map_axes};
@@ -99,10 +99,10 @@ fn stage(function: trace::Body<'_>, rule: Arc<FlatRule>, arguments: Flat) -> Res
         Lane { output: traced.closure.structure.clone(), results: body.output_types(), ..lane };
     let batch = move |size: usize, mapped: &[bool]| {
         let batch = Batch { size, mapped: mapped.to_vec() };
-        trace::untraced(|| lane.batched(&batch, &*rule)).map_err(|error| source.blame(error).into())
+        trace::at(source, || trace::untraced(|| lane.batched(&batch, &*rule)))
     };
     traced.closure.result(trace::bind(
-        Custom { body, rule: Rule(Arc::new(batch)) }.into(),
+        Custom { body, rule: CustomRule::Vmap(Rule(Arc::new(batch))) }.into(),
         &arguments.leaves,
     )?)
 }

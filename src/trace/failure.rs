@@ -42,7 +42,11 @@ pub(crate) fn source() -> Source {
 /// Does `work` for the user's line that called in, and blames any error on that line.
 #[track_caller]
 pub(crate) fn enter<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let source = source();
+    at(source(), work)
+}
+
+/// Does `work` for the user's line `source`, whichever line is being served now.
+pub(crate) fn at<T>(source: Source, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let outer = SOURCE.replace(Some(source));
     let _restore = OnDrop::new(|| SOURCE.set(outer));
     work().map_err(|error| source.blame(error).into())

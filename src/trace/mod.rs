@@ -18,8 +18,8 @@ use smallvec::SmallVec;
 use traxis_lowering::Value;
 use traxis_primitives::{Atom, Atoms, Builder, Failure, Graph, Primitive, Source, Type, Var};
 
-pub(crate) use failure::{attempt, attempt_like, catch, enter, leave, note, raise, source};
-pub(crate) use names::{MapScope, maps_in_scope, resolve};
+pub(crate) use failure::{at, attempt, attempt_like, catch, enter, leave, note, raise, source};
+pub(crate) use names::{MapScope, maps_in_scope, named_maps, resolve};
 pub use run::Counts;
 pub(crate) use run::{bind, call_graph, call_program, fused, site};
 

@@ -43,6 +43,12 @@ pub(crate) fn maps_in_scope() -> Vec<MapScope> {
     STACK.with_borrow(|stack| stack.iter().flat_map(|frame| &frame.maps).map(declared).collect())
 }
 
+/// The enclosing maps under the names they answer to now, for tracing a rule after they have ended.
+pub(crate) fn named_maps() -> Vec<MapScope> {
+    let named = |map: &MapScope| MapScope { name: map.name.clone().or(map.adopted.clone()), ..map.clone() };
+    STACK.with_borrow(|stack| stack.iter().flat_map(|frame| &frame.maps).map(named).collect())
+}
+
 /// The axis of the enclosing map that `name` refers to.
 pub(crate) fn resolve(name: &str) -> Result<NamedAxis> {
     STACK.with_borrow_mut(|stack| {

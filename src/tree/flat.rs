@@ -124,6 +124,12 @@ impl Flat {
         T::unflatten(&mut parts).expect("`unflatten` takes what `flatten` listed")
     }
 
+    /// The pair of this tree and `other`.
+    pub(crate) fn followed_by(mut self, other: Flat) -> Flat {
+        self.leaves.extend(other.leaves);
+        Flat::new(self.structure.followed_by(&other.structure), self.leaves)
+    }
+
     pub(crate) fn try_map(
         self,
         leaf: impl FnMut(&Array) -> anyhow::Result<Array>,

@@ -6,9 +6,11 @@
 
 mod containers;
 mod flat;
+mod functions;
 
 use std::ops::Deref;
 
+pub use functions::{Nest, leaves, leaves_with_paths, map, zip};
 pub use flat::{Flat, Parts};
 pub(crate) use flat::{Outline, Structure};
 

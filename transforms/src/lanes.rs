@@ -110,6 +110,7 @@ fn guarded(
                     0,
                 )
             }
+            Primitive::Custom(custom) => return Ok(guarded(builder, &custom.body, operands, active)?.into()),
             other => return builder.apply(other.clone(), operands),
         };
         let flag = builder.full(&vec![1; lanes], active)?;

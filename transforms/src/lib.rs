@@ -3,11 +3,13 @@
 //! - [`vmap`] gives a graph a batch axis, and turns that axis's collectives into positional ops.
 //! - [`pmap`] substitutes a (device, lane) pair for an axis, and batches the lanes.
 //! - [`localize`] rewrites collectives across devices as local work around an exchange.
+//! - [`jvp`] and [`Linearization`] differentiate, forwards and in reverse.
 //! - [`simplify`] folds constants, merges common subexpressions and drops dead code.
 //! - [`extract_sort_keys`] and [`break_sort_ties`] fit sorts to the kernels that run them.
 //!
 //! This crate knows nothing of tracing or of what a device is.
 
+mod autodiff;
 mod batching;
 mod chunks;
 mod dead_code;
@@ -17,6 +19,7 @@ mod order;
 mod placement;
 mod simplify;
 
+pub use autodiff::{Linearization, jvp};
 pub use batching::{Map, VaryingResult, vmap};
 pub use chunks::{lift_axis_indices, vmap_in_chunks};
 pub use lanes::{mask_lanes, select_branches, while_any};

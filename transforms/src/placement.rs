@@ -3,8 +3,10 @@
 //! An axis of N lanes on D devices is substituted by two axes: the device, and the lane within
 //! it. The second is batched, and the first stays free in the body of a [`Pmap`] equation.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
-use traxis_primitives::ops::{DeviceId, Dot, Fold, Pmap, Reduce};
+use traxis_primitives::ops::{Custom, CustomRule, Rule, DeviceId, Dot, Fold, Pmap, Reduce};
 use traxis_primitives::{Axis, AxisLevel, Builder, Equation, Graph, NamedAxis, Primitive, Source};
 
 use crate::{Map, vmap};
@@ -66,6 +68,10 @@ fn substitute(graph: &Graph, old: &NamedAxis, new: &[NamedAxis], source: Source)
             }
             Primitive::Collective(op) => {
                 op.with_axes(op.axes().iter().flat_map(expand).collect()).into()
+            }
+            Primitive::Custom(custom) if let CustomRule::Jvp(rule) = &custom.rule => {
+                let (body, rule, old, new) = (substitute(&custom.body, old, new, source)?, rule.clone(), old.clone(), new.to_vec());
+                Custom { body, rule: CustomRule::Jvp(Rule(Arc::new(move || substitute(&rule.0()?, &old, &new, source)))) }.into()
             }
             other => other.map_graphs(|nested| substitute(nested, old, new, source))?,
         };

@@ -9,7 +9,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 use traxis_primitives::ops::{
-    Assemble, BinaryOp, Elementwise, Movement, Reduce, ReduceOp, UnaryOp,
+    Assemble, BinaryOp, CustomRule, Elementwise, Movement, Reduce, ReduceOp, UnaryOp,
 };
 use traxis_primitives::{
     Atom, Atoms, Builder, Equation, Graph, Primitive, Scalar, Shape, Source, Type, Types, Var,
@@ -45,7 +45,7 @@ struct Simplifier<'a> {
 
 impl Simplifier<'_> {
     fn apply(&mut self, primitive: Primitive, operands: &[Atom]) -> Result<Atoms> {
-        if let Primitive::Custom(custom) = &primitive {
+        if let Primitive::Custom(custom) = &primitive && custom.rule != CustomRule::Recompute {
             return self.inline(&custom.body, operands);
         }
         if let (Primitive::Cond(cond), Some(&Atom::Literal(index))) = (&primitive, operands.first())

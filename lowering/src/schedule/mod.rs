@@ -14,9 +14,9 @@ mod prefix;
 mod recurrence;
 mod sorted_scatter;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use traxis_primitives::ops::{Collective, Pmap};
-use traxis_primitives::{Atom, Equation, Graph, Primitive, Type, Var, VarMap};
+use traxis_primitives::{Atom, AxisLevel, Equation, Graph, Primitive, Type, Var, VarMap};
 use traxis_transforms::{localize, simplify};
 
 use crate::kernel::{Kernel, Slot};
@@ -54,6 +54,10 @@ impl<'a> Place<'a> {
 
 /// The plan that computes `graph` from inputs passed as `inputs`.
 pub(crate) fn schedule(graph: &Graph, inputs: &[Passing], place: &Place<'_>) -> Result<Plan> {
+    let is_unbound = |equation: &&Equation| equation.primitive.named_axes().iter().any(|axis| axis.level == AxisLevel::Lane);
+    if let Some(collective) = graph.equations().iter().find(is_unbound) {
+        bail!(collective.source.blame(anyhow!("no map binds the axis of this {}; name one with `.axis_name(..)`", collective.primitive.name())));
+    }
     let graph = &simplify(&expand(&simplify(graph)?, place)?)?;
     let analysis = Analysis::new(graph, inputs);
     let (mut slots, mut types) = (VarMap::new(graph, Slot(0)), Vec::new());
@@ -177,7 +181,7 @@ impl Planner<'_> {
     }
 
     fn step(&mut self, equation: &Equation) -> Result<()> {
-        let inputs = operands(&equation.inputs, self.slots);
+        let mut inputs = operands(&equation.inputs, self.slots);
         let outputs: Vec<Slot> = equation.outputs.iter().map(|&var| self.slots[var]).collect();
         if let Some(kernel) = self.recurrence(&equation.primitive, &inputs, &outputs) {
             return self.launch_whole(kernel);
@@ -185,6 +189,11 @@ impl Planner<'_> {
         let action = match &equation.primitive {
             Primitive::Cond(cond) => self.branches(&cond.branches, &inputs)?,
             Primitive::While(repeat) if repeat.lanes.is_empty() => self.repeat(repeat, &inputs)?,
+            // A checkpoint's backward part is a plan of its own: the only branch of a `cond`.
+            Primitive::Custom(custom) => {
+                inputs.insert(0, Operand::Literal(0.into()));
+                self.branches(std::slice::from_ref(&custom.body), &inputs)?
+            }
             Primitive::Print(print) => Action::Print(print.clone()),
             Primitive::Pmap(pmap) => {
                 Action::Pmap { plan: self.pmap(pmap, &inputs)?, pmap: pmap.clone() }

@@ -6,7 +6,7 @@
 
 use anyhow::Result;
 use traxis_primitives::ops::{Assemble, Cumulative, Monoid, Padding, Scan, Span};
-use traxis_primitives::{Atom, Builder, Type};
+use traxis_primitives::{Atom, Builder};
 
 use crate::target::Limits;
 
@@ -21,11 +21,7 @@ pub(super) fn cumulative(
 ) -> Result<Atom> {
     let dtype = builder.type_of(x).dtype;
     let (function, identity) = op.monoid(dtype);
-    let scalars = vec![Type::scalar(identity.dtype()); 2];
-    let combine =
-        builder.nested(scalars, |builder, x| Ok(vec![builder.binary(function, x[0], x[1])?]))?;
-    let (wide, monoid) =
-        (builder.convert(x, identity.dtype())?, Monoid { combine, identity: vec![identity] });
+    let (wide, monoid) = (builder.convert(x, identity.dtype())?, Monoid::of(function, identity));
     let running = Prefix { monoid: &monoid, axis: op.axis, reverse: op.reverse, limits }.run(
         builder,
         &[wide],

@@ -39,24 +39,55 @@ impl<F: ?Sized> fmt::Debug for Rule<F> {
 /// lanes and which of its results do.
 pub type BatchRule = dyn Fn(usize, &[bool]) -> Result<(Graph, Vec<bool>)> + Send + Sync;
 
+/// The graph from a function's operands and their tangents to its results and theirs.
+pub type JvpRule = dyn Fn() -> Result<Graph> + Send + Sync;
+
+/// How transforms treat a [`Custom`] call.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum CustomRule {
+    /// `vmap` uses this in place of batching the body.
+    Vmap(Rule<BatchRule>),
+    /// Differentiation uses this in place of the body.
+    Jvp(Rule<JvpRule>),
+    /// The derivative is zero.
+    StopGradient,
+    /// Reverse mode saves only the operands.
+    Checkpoint,
+    /// The backward part of a checkpoint. It runs as a unit, when all its operands are ready, and
+    /// shares no work with the forward part.
+    Recompute,
+    /// A linear map known only by its transpose, which is the body. Both take this many residuals
+    /// first. It cannot be run, only transposed.
+    Adjoint(usize),
+}
+
 /// Means what its body means, except to the transform that it has a rule for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Custom {
     /// The function.
     pub body: Graph,
-    /// What `vmap` uses in place of batching the body.
-    pub rule: Rule<BatchRule>,
+    /// What is special about it.
+    pub rule: CustomRule,
 }
 
 impl Custom {
+    pub(crate) fn name(&self) -> &'static str {
+        match self.rule {
+            CustomRule::Vmap(_) => "custom_vmap",
+            CustomRule::Jvp(_) => "custom_jvp",
+            CustomRule::StopGradient => "stop_gradient",
+            CustomRule::Checkpoint => "checkpoint",
+            CustomRule::Recompute => "recompute",
+            CustomRule::Adjoint(_) => "adjoint",
+        }
+    }
+
     pub(crate) fn output_types(&self, operands: &[Type]) -> Result<Types> {
-        let inputs = self.body.input_types();
-        ensure!(
-            inputs == operands,
-            "the function takes {}, not {}",
-            Tuple(&inputs),
-            Tuple(operands)
-        );
-        Ok(self.body.output_types().into())
+        let (mut inputs, mut outputs) = (self.body.input_types(), self.body.output_types());
+        if let CustomRule::Adjoint(residuals) = self.rule {
+            outputs = inputs.splice(residuals.., outputs).collect();
+        }
+        ensure!(inputs == operands, "the function takes {}, not {}", Tuple(&inputs), Tuple(operands));
+        Ok(outputs.into())
     }
 }

@@ -21,7 +21,7 @@ pub use assemble::{Assemble, Padding};
 pub use collective::Collective;
 pub(crate) use control::lanes_parameter;
 pub use control::{Cond, Scan, While};
-pub use custom::{BatchRule, Custom, Rule};
+pub use custom::{BatchRule, Custom, CustomRule, JvpRule, Rule};
 pub use dot::Dot;
 pub use elementwise::Elementwise;
 pub use fold::{Cumulative, Fold, Monoid};

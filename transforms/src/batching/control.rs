@@ -4,7 +4,7 @@
 //! graphs stay as they are and the equation gains an axis of lanes.
 
 use anyhow::{Result, bail};
-use traxis_primitives::ops::{Cond, Custom, Print, Scan, While};
+use traxis_primitives::ops::{Cond, Print, Scan, While};
 use traxis_primitives::{Atom, Graph, Primitive, Shape};
 
 use super::{Batched, Batcher, shifted, values};
@@ -12,14 +12,14 @@ use super::{Batched, Batcher, shifted, values};
 /// The batch axis of each of a list of values.
 type BatchAxes = Vec<Option<usize>>;
 
-fn at_front(are_batched: &[bool]) -> BatchAxes {
+pub(super) fn at_front(are_batched: &[bool]) -> BatchAxes {
     are_batched.iter().map(|is_batched| is_batched.then_some(0)).collect()
 }
 
 impl Batcher<'_> {
     /// `graph` for all lanes, and the batch axis of each result. Results that have one get it
     /// first, and so do those that `force` marks.
-    fn graph(
+    pub(super) fn graph(
         &self,
         graph: &Graph,
         in_axes: &[Option<usize>],
@@ -52,7 +52,7 @@ impl Batcher<'_> {
     }
 
     /// The values of `all`, with a batch axis at `position` on those that are marked.
-    fn place_all(
+    pub(super) fn place_all(
         &mut self,
         all: &[Batched],
         are_batched: &[bool],
@@ -73,7 +73,7 @@ impl Batcher<'_> {
         operands.iter().map(each).collect()
     }
 
-    fn results(
+    pub(super) fn results(
         &mut self,
         primitive: impl Into<Primitive>,
         operands: &[Atom],
@@ -195,16 +195,5 @@ impl Batcher<'_> {
             operands,
             |_| false,
         )
-    }
-
-    pub(super) fn custom(&mut self, custom: &Custom, operands: &[Batched]) -> Result<Vec<Batched>> {
-        let are_batched: Vec<bool> = operands.iter().map(|x| x.axis.is_some()).collect();
-        if !are_batched.contains(&true) {
-            return self.inline(&custom.body, operands);
-        }
-        let (graph, results) = (custom.rule.0)(self.axis.size, &are_batched)?;
-        let arguments = self.place_all(operands, &are_batched, 0)?;
-        let outputs = self.builder.inline(&graph, &arguments)?.into_iter().zip(at_front(&results));
-        Ok(outputs.map(|(value, axis)| Batched { value, axis }).collect())
     }
 }

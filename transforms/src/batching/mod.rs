@@ -6,6 +6,7 @@
 
 mod collective;
 mod control;
+mod custom;
 mod dot;
 mod indexing;
 mod order;
