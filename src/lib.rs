@@ -13,7 +13,11 @@ pub mod tree;
 
 pub use array::Array;
 pub use control::*;
-pub use diff::{Checkpoint, CustomJvp, Grad, Jacobian, Pullback, checkpoint, custom_jvp, custom_vjp, grad, grad_with_aux, hessian, jacfwd, jacrev, jvp, stop_gradient, value_and_grad, value_and_grad_with_aux, vjp};
+pub use diff::{
+    Checkpoint, CustomJvp, Grad, Jacobian, Pullback, checkpoint, custom_jvp, custom_vjp, grad,
+    grad_with_aux, hessian, jacfwd, jacrev, jvp, stop_gradient, value_and_grad,
+    value_and_grad_with_aux, vjp,
+};
 pub use function::{
     Batch, Boxed, CustomVmap, Function, Jit, MapAxes, Pmap, Vmap, custom_vmap, jit, pmap, vmap,
 };
@@ -39,8 +43,11 @@ pub mod graph {
 pub mod prelude {
     pub use crate::control::*;
     pub use crate::ops::*;
-    pub use crate::{checkpoint, grad, grad_with_aux, hessian, jacfwd, jacrev, jvp, stop_gradient, value_and_grad, value_and_grad_with_aux, vjp};
     pub use crate::{
         Array, Boxed, DType, Device, Function, MapAxes, NewAxis, Static, Tree, jit, pmap, s, vmap,
+    };
+    pub use crate::{
+        checkpoint, grad, grad_with_aux, hessian, jacfwd, jacrev, jvp, stop_gradient,
+        value_and_grad, value_and_grad_with_aux, vjp,
     };
 }

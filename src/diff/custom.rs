@@ -30,7 +30,12 @@ pub fn stop_gradient<T: Tree>(tree: impl Argument<Tree = T>) -> T {
             return Ok(x.clone());
         }
         let body = Builder::new(trace::source()).nested([x.ty()?], |_, x| Ok(x.to_vec()))?;
-        Ok(trace::bind(Custom { body, rule: CustomRule::StopGradient }.into(), std::slice::from_ref(x))?.swap_remove(0).with_weak(x.weak))
+        Ok(trace::bind(
+            Custom { body, rule: CustomRule::StopGradient }.into(),
+            std::slice::from_ref(x),
+        )?
+        .swap_remove(0)
+        .with_weak(x.weak))
     };
     attempt_like(&tree.structure.clone(), || tree.try_map(stop).map(Flat::into_tree))
 }
@@ -50,7 +55,9 @@ pub struct Checkpoint<F, M> {
 fn checkpointed(function: Body<'_>, arguments: Flat) -> Result<Flat> {
     // Weak scalars are captured, so that they are narrowed outside.
     let held = arguments.clone();
-    let traced = trace::trace(&Structure::default(), &[], Vec::new(), &|_| function(held.clone())?.narrowed())?;
+    let traced = trace::trace(&Structure::default(), &[], Vec::new(), &|_| {
+        function(held.clone())?.narrowed()
+    })?;
     let call = Custom { body: traced.graph.with_captures(0), rule: CustomRule::Checkpoint };
     traced.closure.result(trace::bind(call.into(), &traced.closure.captures)?)
 }
@@ -71,7 +78,11 @@ fn checkpointed(function: Body<'_>, arguments: Flat) -> Result<Flat> {
 /// assert_eq!(grad(softplus).call(100.0).item::<f32>()?, 1.0);
 /// # anyhow::Ok(())
 /// ```
-pub fn custom_jvp<F: Function<M, Input: 'static, Output: 'static>, M, R: Returned<Tree = (F::Output, F::Output)>>(
+pub fn custom_jvp<
+    F: Function<M, Input: 'static, Output: 'static>,
+    M,
+    R: Returned<Tree = (F::Output, F::Output)>,
+>(
     function: F,
     rule: impl Fn(F::Input, F::Input) -> R + Send + Sync + 'static,
 ) -> CustomJvp<F, M> {
@@ -79,7 +90,12 @@ pub fn custom_jvp<F: Function<M, Input: 'static, Output: 'static>, M, R: Returne
         let (primals, tangents) = both.into_tree();
         let (result, tangent) = leave(|| rule(primals, tangents)).into_result()?;
         let result = call.result::<F::Output>(Flat::of(&result))?;
-        let tangent = matching(Flat::of(&tangent), &result, &Outline::of(&tangent).paths("output"), "rule's tangent")?;
+        let tangent = matching(
+            Flat::of(&tangent),
+            &result,
+            &Outline::of(&tangent).paths("output"),
+            "rule's tangent",
+        )?;
         Ok(result.clone().followed_by(Flat::new(result.structure, tangent)))
     };
     CustomJvp { function, rule: Arc::new(rule), marker: PhantomData }
@@ -96,7 +112,13 @@ pub fn custom_jvp<F: Function<M, Input: 'static, Output: 'static>, M, R: Returne
 /// assert_eq!(grad(|x: Array| clip_gradient.call(x) * 50).call(3.0).item::<f32>()?, 1.0);
 /// # anyhow::Ok(())
 /// ```
-pub fn custom_vjp<F: Function<M, Input: 'static, Output: 'static>, M, Saved: Tree + 'static, R: Returned<Tree = (F::Output, Saved)>, B: Returned<Tree = F::Input>>(
+pub fn custom_vjp<
+    F: Function<M, Input: 'static, Output: 'static>,
+    M,
+    Saved: Tree + 'static,
+    R: Returned<Tree = (F::Output, Saved)>,
+    B: Returned<Tree = F::Input>,
+>(
     function: F,
     forward: impl Fn(F::Input) -> R + Send + Sync + 'static,
     backward: impl Fn(Saved, F::Output) -> B + Send + Sync + 'static,
@@ -106,14 +128,19 @@ pub fn custom_vjp<F: Function<M, Input: 'static, Output: 'static>, M, Saved: Tre
         let (primals, tangents): (F::Input, F::Input) = both.into_tree();
         let (input, paths) = (Flat::of(&primals), Outline::of(&primals).paths("input"));
         let (result, saved) = leave(|| forward(primals)).into_result()?;
-        let (result, saved) = (call.result::<F::Output>(Flat::of(&result))?, Flat::of(&saved).narrowed()?);
+        let (result, saved) =
+            (call.result::<F::Output>(Flat::of(&result))?, Flat::of(&saved).narrowed()?);
         let transpose = |both: Flat| {
             let (saved, cotangent) = both.into_tree();
             let cotangents = Flat::of(&leave(|| backward(saved, cotangent)).into_result()?);
-            Ok(Flat::new(Structure::default(), matching(cotangents, &input, &paths, "rule's cotangent")?))
+            Ok(Flat::new(
+                Structure::default(),
+                matching(cotangents, &input, &paths, "rule's cotangent")?,
+            ))
         };
         let both = saved.clone().followed_by(result.clone());
-        let body = trace::trace(&both.structure, &both.abstracts()?, Vec::new(), &transpose)?.closed()?;
+        let body =
+            trace::trace(&both.structure, &both.abstracts()?, Vec::new(), &transpose)?.closed()?;
         let adjoint = Custom { body, rule: CustomRule::Adjoint(saved.leaves.len()) };
         let tangents = trace::bind(adjoint.into(), &saved.followed_by(Flat::of(&tangents)).leaves)?;
         Ok(result.clone().followed_by(Flat::new(result.structure, tangents)))
@@ -143,31 +170,53 @@ struct Call {
 impl Call {
     /// What a rule gave as the function's result, which must have that result's types.
     fn result<T: Tree>(&self, given: Flat) -> Result<Flat> {
-        anyhow::ensure!(given.structure == self.output, "the rule's result differs in structure from the function's");
+        anyhow::ensure!(
+            given.structure == self.output,
+            "the rule's result differs in structure from the function's"
+        );
         let paths = Outline::of_flat::<T>(given.clone()).paths("output");
         let mut expected = self.results.iter().zip(paths);
         given.try_map(|x| {
             let (wanted, path) = expected.next().expect("the structures agree");
             let x = if x.weak { x.converted(wanted.dtype)? } else { x.clone() };
-            anyhow::ensure!(x.ty()? == *wanted, "the rule gives {path} as {}, but the function gives {wanted}", x.ty()?);
+            anyhow::ensure!(
+                x.ty()? == *wanted,
+                "the rule gives {path} as {}, but the function gives {wanted}",
+                x.ty()?
+            );
             Ok(x)
         })
     }
 
     fn trace(&self, rule: &FlatRule) -> Result<Graph> {
         let leaves = [&self.arguments[..], &self.arguments].concat();
-        trace::untraced(|| trace::trace(&self.input.followed_by(&self.input), &leaves, self.maps.clone(), &|x| rule(self, x))?.closed())
+        trace::untraced(|| {
+            trace::trace(&self.input.followed_by(&self.input), &leaves, self.maps.clone(), &|x| {
+                rule(self, x)
+            })?
+            .closed()
+        })
     }
 }
 
 fn with_rule(function: Body<'_>, rule: Arc<FlatRule>, arguments: Flat) -> Result<Flat> {
     let arguments = arguments.narrowed()?;
     let leaves = arguments.abstracts()?.into_vec();
-    let traced = trace::trace(&arguments.structure, &leaves, Vec::new(), &|x| function(x)?.narrowed())?;
+    let traced =
+        trace::trace(&arguments.structure, &leaves, Vec::new(), &|x| function(x)?.narrowed())?;
     let (body, source) = (traced.closed()?, trace::source());
-    let call = Call { input: arguments.structure, arguments: leaves, output: traced.closure.structure.clone(), results: body.output_types(), maps: trace::named_maps() };
+    let call = Call {
+        input: arguments.structure,
+        arguments: leaves,
+        output: traced.closure.structure.clone(),
+        results: body.output_types(),
+        maps: trace::named_maps(),
+    };
     let rule = Rule(Arc::new(move || trace::at(source, || call.trace(&*rule))) as Arc<_>);
-    traced.closure.result(trace::bind(Custom { body, rule: CustomRule::Jvp(rule) }.into(), &arguments.leaves)?)
+    traced.closure.result(trace::bind(
+        Custom { body, rule: CustomRule::Jvp(rule) }.into(),
+        &arguments.leaves,
+    )?)
 }
 
 macro_rules! wrappers {

@@ -27,17 +27,23 @@ pub fn grad<F: Function<M, Output = Array>, M>(function: F) -> Grad<F, M, Gradie
 }
 
 /// Like [`grad`], giving (value, gradient) for the price of the gradient alone.
-pub fn value_and_grad<F: Function<M, Output = Array>, M>(function: F) -> Grad<F, M, ValueAndGradient> {
+pub fn value_and_grad<F: Function<M, Output = Array>, M>(
+    function: F,
+) -> Grad<F, M, ValueAndGradient> {
     Grad { function, marker: PhantomData }
 }
 
 /// Like [`grad`] for a function that gives (loss, anything else). It gives (gradient, the rest).
-pub fn grad_with_aux<F: Function<M, Output = (Array, A)>, M, A>(function: F) -> Grad<F, M, GradientAndAux> {
+pub fn grad_with_aux<F: Function<M, Output = (Array, A)>, M, A>(
+    function: F,
+) -> Grad<F, M, GradientAndAux> {
     Grad { function, marker: PhantomData }
 }
 
 /// Like [`grad_with_aux`], giving ((loss, the rest), gradient).
-pub fn value_and_grad_with_aux<F: Function<M, Output = (Array, A)>, M, A>(function: F) -> Grad<F, M, ValueAndGradient> {
+pub fn value_and_grad_with_aux<F: Function<M, Output = (Array, A)>, M, A>(
+    function: F,
+) -> Grad<F, M, ValueAndGradient> {
     Grad { function, marker: PhantomData }
 }
 
@@ -145,7 +151,9 @@ impl<O: Tree, G: Tree> Form<O, G> for ValueAndGradient {
     const HAS_VALUE: bool = true;
 }
 
-impl<F: Function<M>, M, R: Form<F::Output, By::Tree>, By: Choice<F::Input, F::First>> Function<Wrapper> for Grad<F, M, R, By> {
+impl<F: Function<M>, M, R: Form<F::Output, By::Tree>, By: Choice<F::Input, F::First>>
+    Function<Wrapper> for Grad<F, M, R, By>
+{
     type Input = F::Input;
     type First = F::First;
     type Output = R::Tree;
@@ -165,18 +173,35 @@ impl<F: Function<M>, M, R: Form<F::Output, By::Tree>, By: Choice<F::Input, F::Fi
 
 /// The function's first result is the loss. With `has_value` all results come before the gradient,
 /// and otherwise those but the loss come after it.
-fn gradient(function: Body<'_>, arguments: Flat, variables: Variables, has_value: bool) -> Result<Flat> {
+fn gradient(
+    function: Body<'_>,
+    arguments: Flat,
+    variables: Variables,
+    has_value: bool,
+) -> Result<Flat> {
     let point = Point::new(function, arguments, variables)?;
     let types = point.graph.output_types();
     let loss = &types[0];
-    ensure!(loss.dtype.is_float(), "a gradient needs a float loss, not {loss}; integers have no derivative");
-    ensure!(loss.rank() == 0, "a gradient needs a scalar loss, not {loss}; sum it, map over it with `vmap(grad(..))`, or use `jacrev`");
+    ensure!(
+        loss.dtype.is_float(),
+        "a gradient needs a float loss, not {loss}; integers have no derivative"
+    );
+    ensure!(
+        loss.rank() == 0,
+        "a gradient needs a scalar loss, not {loss}; sum it, map over it with `vmap(grad(..))`, or use `jacrev`"
+    );
     let seeded: Vec<bool> = (0..types.len()).map(|output| output == 0).collect();
     let mut results = point.run(
-        |builder, linear, residuals| builder.inline(&linear.pullback(&seeded)?, &[residuals, &[Scalar::one(loss.dtype).into()]].concat()),
+        |builder, linear, residuals| {
+            builder.inline(
+                &linear.pullback(&seeded)?,
+                &[residuals, &[Scalar::one(loss.dtype).into()]].concat(),
+            )
+        },
         |output| has_value || output > 0,
     )?;
-    let gradient = like(&point.variables, results.drain(results.len() - point.variables.leaves.len()..));
+    let gradient =
+        like(&point.variables, results.drain(results.len() - point.variables.leaves.len()..));
     if !has_value {
         results.insert(0, false.into());
     }

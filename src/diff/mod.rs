@@ -34,7 +34,11 @@ impl Variables {
     /// The subtree `tree`, which follows `before` leaves and which errors call `root`.
     fn of(tree: &impl Tree, before: usize, root: &str) -> Self {
         let flat = Flat::of(tree);
-        Self { leaves: before..before + flat.leaves.len(), structure: flat.structure, paths: Outline::of(tree).paths(root) }
+        Self {
+            leaves: before..before + flat.leaves.len(),
+            structure: flat.structure,
+            paths: Outline::of(tree).paths(root),
+        }
     }
 
     /// The tree of type `T` that `arguments` start with.
@@ -55,7 +59,8 @@ struct Point {
 
 impl Point {
     fn new(function: Body<'_>, mut arguments: Flat, variables: Variables) -> Result<Self> {
-        for (x, path) in arguments.leaves[variables.leaves.clone()].iter_mut().zip(&variables.paths) {
+        for (x, path) in arguments.leaves[variables.leaves.clone()].iter_mut().zip(&variables.paths)
+        {
             let ty = x.ty()?;
             ensure!(
                 ty.dtype.is_float(),
@@ -65,35 +70,59 @@ impl Point {
             *x = x.narrowed()?;
         }
         Counts::add(1, 0);
-        let Traced { graph, closure, .. } = trace::trace(&arguments.structure, &arguments.abstracts()?, Vec::new(), &|x| function(x)?.narrowed())?;
+        let Traced { graph, closure, .. } =
+            trace::trace(&arguments.structure, &arguments.abstracts()?, Vec::new(), &|x| {
+                function(x)?.narrowed()
+            })?;
         WeakUses::new(&graph, &arguments.leaves).check(&arguments.leaves)?;
-        let is_variable = |input: usize| input.checked_sub(graph.captures()).is_some_and(|leaf| variables.leaves.contains(&leaf));
+        let is_variable = |input: usize| {
+            input.checked_sub(graph.captures()).is_some_and(|leaf| variables.leaves.contains(&leaf))
+        };
         let active = (0..graph.inputs().len()).map(is_variable).collect();
         let variables = Flat::new(variables.structure, arguments.leaves[variables.leaves].into());
         Ok(Self { operands: closure.operands(arguments.leaves), graph, closure, active, variables })
     }
 
     /// The function's results, followed by what `derive` builds from the residuals, as one program.
-    fn run(&self, derive: impl FnOnce(&mut Builder, &Linearization, &[traxis_primitives::Atom]) -> Result<Vec<traxis_primitives::Atom>>, keep: impl Fn(usize) -> bool) -> Result<Arrays> {
+    fn run(
+        &self,
+        derive: impl FnOnce(
+            &mut Builder,
+            &Linearization,
+            &[traxis_primitives::Atom],
+        ) -> Result<Vec<traxis_primitives::Atom>>,
+        keep: impl Fn(usize) -> bool,
+    ) -> Result<Arrays> {
         let linear = Linearization::new(&self.graph, &self.active)?;
-        let graph = Builder::new(trace::source()).nested(self.graph.input_types(), |builder, inputs| {
-            let mut results = builder.inline(&linear.primal, inputs)?;
-            let residuals = results.split_off(self.graph.outputs().len());
-            let kept = results.into_iter().enumerate().filter(|(output, _)| keep(*output)).map(|(_, x)| x);
-            Ok(kept.chain(derive(builder, &linear, &residuals)?).collect())
-        })?;
+        let graph =
+            Builder::new(trace::source()).nested(self.graph.input_types(), |builder, inputs| {
+                let mut results = builder.inline(&linear.primal, inputs)?;
+                let residuals = results.split_off(self.graph.outputs().len());
+                let kept = results
+                    .into_iter()
+                    .enumerate()
+                    .filter(|(output, _)| keep(*output))
+                    .map(|(_, x)| x);
+                Ok(kept.chain(derive(builder, &linear, &residuals)?).collect())
+            })?;
         trace::call_graph(graph, &self.operands)
     }
 }
 
 /// The tree like `model` with these leaves, each weak if its model is.
 fn like(model: &Flat, leaves: impl IntoIterator<Item = Array>) -> Flat {
-    Flat::new(model.structure.clone(), leaves.into_iter().zip(&model.leaves).map(|(x, model)| x.with_weak(model.weak)).collect())
+    Flat::new(
+        model.structure.clone(),
+        leaves.into_iter().zip(&model.leaves).map(|(x, model)| x.with_weak(model.weak)).collect(),
+    )
 }
 
 /// `given` in the types of `model`, of which it must be a tangent or cotangent.
 fn matching(given: Flat, model: &Flat, paths: &[String], role: &str) -> Result<Arrays> {
-    ensure!(given.structure == model.structure, "the {role}s must have the structure of their values: {paths:?}");
+    ensure!(
+        given.structure == model.structure,
+        "the {role}s must have the structure of their values: {paths:?}"
+    );
     let fit = |((x, model), path): ((&Array, &Array), &String)| {
         let wanted = model.ty()?;
         // Integers have no tangent, so whatever stands in its place is ignored.
@@ -101,7 +130,11 @@ fn matching(given: Flat, model: &Flat, paths: &[String], role: &str) -> Result<A
             return Ok(model.zeros_like());
         }
         let x = if x.weak { x.converted(wanted.dtype)? } else { x.clone() };
-        ensure!(x.ty()? == wanted, "the {role} of {path} is {}, but its value is {wanted}; they must have one type", x.ty()?);
+        ensure!(
+            x.ty()? == wanted,
+            "the {role} of {path} is {}, but its value is {wanted}; they must have one type",
+            x.ty()?
+        );
         Ok(x)
     };
     given.leaves.iter().zip(&model.leaves).zip(paths).map(fit).collect()

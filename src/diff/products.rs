@@ -23,18 +23,31 @@ use crate::{Argument, Function, Tree};
 /// # anyhow::Ok(())
 /// ```
 #[track_caller]
-pub fn jvp<F: Function<M>, M>(function: F, primals: impl Argument<Tree = F::Input>, tangents: impl Argument<Tree = F::Input>) -> (F::Output, F::Output) {
+pub fn jvp<F: Function<M>, M>(
+    function: F,
+    primals: impl Argument<Tree = F::Input>,
+    tangents: impl Argument<Tree = F::Input>,
+) -> (F::Output, F::Output) {
     attempt(|| {
         let (primals, tangents) = (Flat::of(&primals), Flat::of(&tangents));
-        forward(&|x| function.apply(x), Variables::leading::<F::Input>(&primals), primals, tangents).map(Flat::into_tree)
+        forward(&|x| function.apply(x), Variables::leading::<F::Input>(&primals), primals, tangents)
+            .map(Flat::into_tree)
     })
 }
 
-fn forward(function: Body<'_>, variables: Variables, primals: Flat, tangents: Flat) -> Result<Flat> {
+fn forward(
+    function: Body<'_>,
+    variables: Variables,
+    primals: Flat,
+    tangents: Flat,
+) -> Result<Flat> {
     let paths = variables.paths.clone();
     let point = Point::new(function, primals, variables)?;
     let tangents = matching(tangents, &point.variables, &paths, "tangent")?;
-    let mut results = trace::call_graph(traxis_transforms::jvp(&point.graph, &point.active)?, &[point.operands, tangents].concat())?;
+    let mut results = trace::call_graph(
+        traxis_transforms::jvp(&point.graph, &point.active)?,
+        &[point.operands, tangents].concat(),
+    )?;
     let tangents = results.drain(results.len() / 2..).collect();
     Ok(point.closure.result(results)?.followed_by(point.closure.result(tangents)?))
 }
@@ -49,19 +62,33 @@ fn forward(function: Body<'_>, variables: Variables, primals: Flat, tangents: Fl
 /// # anyhow::Ok(())
 /// ```
 #[track_caller]
-pub fn vjp<F: Function<M>, M>(function: F, primals: impl Argument<Tree = F::Input>) -> (F::Output, Pullback<F::Output, F::Input>) {
+pub fn vjp<F: Function<M>, M>(
+    function: F,
+    primals: impl Argument<Tree = F::Input>,
+) -> (F::Output, Pullback<F::Output, F::Input>) {
     let (source, primals) = (trace::source(), Flat::of(&primals));
     let (input, variables) = (primals.clone(), Variables::leading::<F::Input>(&primals));
-    let backward = enter(|| Backward::new(&|x| function.apply(x), primals, variables, Outline::of_flat::<F::Output>));
+    let backward = enter(|| {
+        Backward::new(&|x| function.apply(x), primals, variables, Outline::of_flat::<F::Output>)
+    });
     let backward = backward.map(Arc::new).map_err(|error| trace::note(source.blame(error)));
     let output = match &backward {
         Ok(backward) => backward.output.clone().into_tree(),
         Err(failure) => {
-            let structure = function.failed_result(input.clone(), failure).unwrap_or_default().structure;
-            F::Output::unflatten(&mut Parts::failed(failure, Some(&structure))).unwrap_or_else(|| trace::raise(failure.clone()))
+            let structure =
+                function.failed_result(input.clone(), failure).unwrap_or_default().structure;
+            F::Output::unflatten(&mut Parts::failed(failure, Some(&structure)))
+                .unwrap_or_else(|| trace::raise(failure.clone()))
         }
     };
-    (output, Pullback { backward, input: Flat::new(input.structure, Arrays::new()), marker: PhantomData })
+    (
+        output,
+        Pullback {
+            backward,
+            input: Flat::new(input.structure, Arrays::new()),
+            marker: PhantomData,
+        },
+    )
 }
 
 struct Backward {
@@ -73,24 +100,37 @@ struct Backward {
 }
 
 impl Backward {
-    fn new(function: Body<'_>, primals: Flat, variables: Variables, outline: fn(Flat) -> Outline) -> Result<Self> {
+    fn new(
+        function: Body<'_>,
+        primals: Flat,
+        variables: Variables,
+        outline: fn(Flat) -> Outline,
+    ) -> Result<Self> {
         let point = Point::new(function, primals, variables)?;
         let (outputs, mut pullback) = (point.graph.outputs().len(), None);
-        let seeded: Vec<bool> = point.graph.output_types().iter().map(|ty| ty.dtype.is_float()).collect();
+        let seeded: Vec<bool> =
+            point.graph.output_types().iter().map(|ty| ty.dtype.is_float()).collect();
         let derive = |_: &mut _, linear: &traxis_transforms::Linearization, residuals: &[_]| {
             pullback = Some(linear.pullback(&seeded)?);
             Ok(residuals.to_vec())
         };
         let mut results = point.run(derive, |_| true)?;
-        let (residuals, paths) = (results.drain(outputs..).collect(), outline(point.closure.placeholders()).paths("output"));
-        let (program, output) = (Program::new(pullback.unwrap_or_default()), point.closure.result(results)?);
+        let (residuals, paths) = (
+            results.drain(outputs..).collect(),
+            outline(point.closure.placeholders()).paths("output"),
+        );
+        let (program, output) =
+            (Program::new(pullback.unwrap_or_default()), point.closure.result(results)?);
         Ok(Self { program, residuals, output, paths, variables: point.variables })
     }
 
     fn call(&self, cotangents: Flat) -> Result<Flat> {
         let mut seeds = matching(cotangents, &self.output, &self.paths, "cotangent")?;
         seeds.retain(|seed| seed.held().is_ok_and(|(dtype, _)| dtype.is_float()));
-        Ok(like(&self.variables, trace::call_program(&self.program, &[&self.residuals[..], &seeds].concat())?))
+        Ok(like(
+            &self.variables,
+            trace::call_program(&self.program, &[&self.residuals[..], &seeds].concat())?,
+        ))
     }
 }
 

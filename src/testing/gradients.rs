@@ -22,7 +22,10 @@ use crate::{Argument, Array, Device, Function};
 /// # anyhow::Ok(())
 /// ```
 #[track_caller]
-pub fn check_grads<F: Function<M>, M>(function: F, arguments: impl Argument<Tree = F::Input>) -> Result<()> {
+pub fn check_grads<F: Function<M>, M>(
+    function: F,
+    arguments: impl Argument<Tree = F::Input>,
+) -> Result<()> {
     GradCheck::new(function).run(arguments)
 }
 
@@ -45,7 +48,17 @@ struct Options {
 impl<F: Function<M>, M> GradCheck<F, M> {
     /// A check of `function`.
     pub fn new(function: F) -> Self {
-        Self { function, options: Options { order: 2, forward: true, reverse: true, step: 1e-5, tolerance: 1e-5 }, marker: PhantomData }
+        Self {
+            function,
+            options: Options {
+                order: 2,
+                forward: true,
+                reverse: true,
+                step: 1e-5,
+                tolerance: 1e-5,
+            },
+            marker: PhantomData,
+        }
     }
 
     /// Sets the highest order of derivative that is checked.
@@ -109,29 +122,56 @@ impl Options {
     fn start(self, function: Body<'_>, arguments: Flat) -> Result<()> {
         ensure!(self.order > 0, "the order of a check must be at least 1");
         let widen = |x: &Array| {
-            let x = if x.device().is_some_and(|device| device.supports(DType::F64)) { x.clone() } else { x.to(&Device::cpu()) };
+            let x = if x.device().is_some_and(|device| device.supports(DType::F64)) {
+                x.clone()
+            } else {
+                x.to(&Device::cpu())
+            };
             if x.ty()?.dtype.is_float() { x.converted(DType::F64) } else { x.narrowed() }
         };
         let arguments = arguments.try_map(widen)?;
-        let Traced { graph, closure, .. } = trace::trace(&arguments.structure, &arguments.abstracts()?, Vec::new(), &|x| function(x)?.narrowed())?;
+        let Traced { graph, closure, .. } =
+            trace::trace(&arguments.structure, &arguments.abstracts()?, Vec::new(), &|x| {
+                function(x)?.narrowed()
+            })?;
         let is_float = |ty: &Type| ty.dtype.is_float();
-        let active: Vec<bool> = graph.input_types().iter().enumerate().map(|(input, ty)| input >= graph.captures() && is_float(ty)).collect();
-        ensure!(active.contains(&true) && graph.output_types().iter().any(is_float), "a check of derivatives needs a float argument and a float result");
+        let active: Vec<bool> = graph
+            .input_types()
+            .iter()
+            .enumerate()
+            .map(|(input, ty)| input >= graph.captures() && is_float(ty))
+            .collect();
+        ensure!(
+            active.contains(&true) && graph.output_types().iter().any(is_float),
+            "a check of derivatives needs a float argument and a float result"
+        );
         self.check(&graph, &closure.operands(arguments.leaves), &active, "f")
     }
 
     /// Checks the derivatives of `graph` by its active inputs, and then those of the derivatives.
     fn check(self, graph: &Graph, point: &[Array], active: &[bool], name: &str) -> Result<()> {
-        let varied: Vec<Type> = graph.input_types().into_iter().zip(active).filter(|(_, is)| **is).map(|(ty, _)| ty).collect();
-        let (tangents, seeds) = (directions(&varied, self.order), directions(&graph.output_types(), 100 + self.order));
+        let varied: Vec<Type> = graph
+            .input_types()
+            .into_iter()
+            .zip(active)
+            .filter(|(_, is)| **is)
+            .map(|(ty, _)| ty)
+            .collect();
+        let (tangents, seeds) =
+            (directions(&varied, self.order), directions(&graph.output_types(), 100 + self.order));
         let run = |graph: &Graph, operands: &[Array]| trace::call_graph(graph.clone(), operands);
         let shifted = |step: f64| {
             let mut tangents = tangents.iter();
-            let moved = |(x, &is_active): (&Array, &bool)| is_active.then(|| tangents.next()).flatten().map_or(x.clone(), |t| x + t * step);
+            let moved = |(x, &is_active): (&Array, &bool)| {
+                is_active.then(|| tangents.next()).flatten().map_or(x.clone(), |t| x + t * step)
+            };
             read(&run(graph, &point.iter().zip(active).map(moved).collect::<Vec<_>>())?)
         };
-        let slope = |(above, below): (Numbers, Numbers)| above.iter().zip(below).map(|(x, y)| (x - y) / (2.0 * self.step)).collect();
-        let expected: Vec<Numbers> = shifted(self.step)?.into_iter().zip(shifted(-self.step)?).map(slope).collect();
+        let slope = |(above, below): (Numbers, Numbers)| {
+            above.iter().zip(below).map(|(x, y)| (x - y) / (2.0 * self.step)).collect()
+        };
+        let expected: Vec<Numbers> =
+            shifted(self.step)?.into_iter().zip(shifted(-self.step)?).map(slope).collect();
         let scale = expected.iter().flatten().fold(1.0, |scale: f64, x| scale.max(x.abs()));
 
         let mut derivatives = Vec::new();
@@ -139,25 +179,38 @@ impl Options {
             let (both, operands) = (jvp(graph, active)?, [point, &tangents].concat());
             let actual = read(&run(&both, &operands)?[graph.outputs().len()..])?;
             for (&x, &y) in actual.iter().flatten().zip(expected.iter().flatten()) {
-                ensure!((x - y).abs() <= self.tolerance * scale, "forward mode of {name} gives {x} where finite differences give {y}");
+                ensure!(
+                    (x - y).abs() <= self.tolerance * scale,
+                    "forward mode of {name} gives {x} where finite differences give {y}"
+                );
             }
             derivatives.push((both, operands, format!("jvp({name})")));
         }
         if self.reverse {
             let (linear, outputs) = (Linearization::new(graph, active)?, graph.output_types());
-            let pullback = linear.pullback(&outputs.iter().map(|ty| ty.dtype.is_float()).collect::<Vec<_>>())?;
+            let pullback = linear
+                .pullback(&outputs.iter().map(|ty| ty.dtype.is_float()).collect::<Vec<_>>())?;
             let operands = [point, &seeds].concat();
-            let both = Builder::new(trace::source()).nested(operands.iter().map(Array::ty).collect::<Result<Vec<_>, _>>()?, |builder, x| {
-                let residuals = builder.inline(&linear.primal, &x[..point.len()])?.split_off(outputs.len());
-                builder.inline(&pullback, &[&residuals, &x[point.len()..]].concat())
-            })?;
-            let (seeds, x) = (read(&seeds)?, dot(&read(&run(&both, &operands)?)?, &read(&tangents)?));
+            let both = Builder::new(trace::source()).nested(
+                operands.iter().map(Array::ty).collect::<Result<Vec<_>, _>>()?,
+                |builder, x| {
+                    let residuals =
+                        builder.inline(&linear.primal, &x[..point.len()])?.split_off(outputs.len());
+                    builder.inline(&pullback, &[&residuals, &x[point.len()..]].concat())
+                },
+            )?;
+            let (seeds, x) =
+                (read(&seeds)?, dot(&read(&run(&both, &operands)?)?, &read(&tangents)?));
             let (y, size) = (dot(&seeds, &expected), dot(&seeds, &seeds).sqrt());
-            ensure!((x - y).abs() <= self.tolerance * scale * size, "reverse mode of {name} gives {x} where finite differences give {y}");
+            ensure!(
+                (x - y).abs() <= self.tolerance * scale * size,
+                "reverse mode of {name} gives {x} where finite differences give {y}"
+            );
             derivatives.push((both, operands, format!("vjp({name})")));
         }
         derivatives.into_iter().filter(|_| self.order > 1).try_for_each(|(graph, point, name)| {
-            let active: Vec<bool> = (0..point.len()).map(|input| active.get(input) != Some(&false)).collect();
+            let active: Vec<bool> =
+                (0..point.len()).map(|input| active.get(input) != Some(&false)).collect();
             Options { order: self.order - 1, ..self }.check(&graph, &point, &active, &name)
         })
     }

@@ -45,7 +45,8 @@ pub(crate) fn maps_in_scope() -> Vec<MapScope> {
 
 /// The enclosing maps under the names they answer to now, for tracing a rule after they have ended.
 pub(crate) fn named_maps() -> Vec<MapScope> {
-    let named = |map: &MapScope| MapScope { name: map.name.clone().or(map.adopted.clone()), ..map.clone() };
+    let named =
+        |map: &MapScope| MapScope { name: map.name.clone().or(map.adopted.clone()), ..map.clone() };
     STACK.with_borrow(|stack| stack.iter().flat_map(|frame| &frame.maps).map(named).collect())
 }
 

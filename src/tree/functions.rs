@@ -17,7 +17,10 @@ pub fn leaves(tree: &impl Tree) -> Vec<Array> {
 
 /// The arrays of a tree, each with its path, such as `layers[0].weights`.
 pub fn leaves_with_paths(tree: &impl Tree) -> Vec<(String, Array)> {
-    let paths = Outline::of(tree).paths("").into_iter().map(|path| path.strip_prefix('.').map(String::from).unwrap_or(path));
+    let paths = Outline::of(tree)
+        .paths("")
+        .into_iter()
+        .map(|path| path.strip_prefix('.').map(String::from).unwrap_or(path));
     paths.zip(leaves(tree)).collect()
 }
 
@@ -38,15 +41,27 @@ pub fn map<T: Tree>(tree: &T, function: impl FnMut(&Array) -> Array) -> T {
 /// # anyhow::Ok(())
 /// ```
 #[track_caller]
-pub fn zip<T: Tree, const N: usize>(trees: [&T; N], mut function: impl FnMut([&Array; N]) -> Array) -> T {
+pub fn zip<T: Tree, const N: usize>(
+    trees: [&T; N],
+    mut function: impl FnMut([&Array; N]) -> Array,
+) -> T {
     const { assert!(N > 0, "`zip` needs at least one tree") };
     let flats = trees.map(Flat::of);
     attempt_like(&flats[0].structure, || {
         for (index, flat) in flats.iter().enumerate() {
             let paths = |tree: usize| Outline::of(trees[tree]).paths("");
-            ensure!(flat.structure == flats[0].structure, "tree {index} differs from tree 0 in structure or in a static value: {:?} against {:?}", paths(index), paths(0));
+            ensure!(
+                flat.structure == flats[0].structure,
+                "tree {index} differs from tree 0 in structure or in a static value: {:?} against {:?}",
+                paths(index),
+                paths(0)
+            );
         }
-        let leaves = leave(|| (0..flats[0].leaves.len()).map(|leaf| function(flats.each_ref().map(|flat| &flat.leaves[leaf]))).collect());
+        let leaves = leave(|| {
+            (0..flats[0].leaves.len())
+                .map(|leaf| function(flats.each_ref().map(|flat| &flat.leaves[leaf])))
+                .collect()
+        });
         Ok(Flat::new(flats[0].structure.clone(), leaves).into_tree())
     })
 }

@@ -10,9 +10,9 @@ mod functions;
 
 use std::ops::Deref;
 
-pub use functions::{Nest, leaves, leaves_with_paths, map, zip};
 pub use flat::{Flat, Parts};
 pub(crate) use flat::{Outline, Structure};
+pub use functions::{Nest, leaves, leaves_with_paths, map, zip};
 
 /// What can be passed to a transformed function: a tree, a reference to one, or the same with
 /// Rust scalars for leaves.

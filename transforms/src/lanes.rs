@@ -110,7 +110,9 @@ fn guarded(
                     0,
                 )
             }
-            Primitive::Custom(custom) => return Ok(guarded(builder, &custom.body, operands, active)?.into()),
+            Primitive::Custom(custom) => {
+                return Ok(guarded(builder, &custom.body, operands, active)?.into());
+            }
             other => return builder.apply(other.clone(), operands),
         };
         let flag = builder.full(&vec![1; lanes], active)?;

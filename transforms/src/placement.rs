@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use traxis_primitives::ops::{Custom, CustomRule, Rule, DeviceId, Dot, Fold, Pmap, Reduce};
+use traxis_primitives::ops::{Custom, CustomRule, DeviceId, Dot, Fold, Pmap, Reduce, Rule};
 use traxis_primitives::{Axis, AxisLevel, Builder, Equation, Graph, NamedAxis, Primitive, Source};
 
 use crate::{Map, vmap};
@@ -70,8 +70,19 @@ fn substitute(graph: &Graph, old: &NamedAxis, new: &[NamedAxis], source: Source)
                 op.with_axes(op.axes().iter().flat_map(expand).collect()).into()
             }
             Primitive::Custom(custom) if let CustomRule::Jvp(rule) = &custom.rule => {
-                let (body, rule, old, new) = (substitute(&custom.body, old, new, source)?, rule.clone(), old.clone(), new.to_vec());
-                Custom { body, rule: CustomRule::Jvp(Rule(Arc::new(move || substitute(&rule.0()?, &old, &new, source)))) }.into()
+                let (body, rule, old, new) = (
+                    substitute(&custom.body, old, new, source)?,
+                    rule.clone(),
+                    old.clone(),
+                    new.to_vec(),
+                );
+                Custom {
+                    body,
+                    rule: CustomRule::Jvp(Rule(Arc::new(move || {
+                        substitute(&rule.0()?, &old, &new, source)
+                    }))),
+                }
+                .into()
             }
             other => other.map_graphs(|nested| substitute(nested, old, new, source))?,
         };

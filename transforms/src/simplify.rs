@@ -45,7 +45,9 @@ struct Simplifier<'a> {
 
 impl Simplifier<'_> {
     fn apply(&mut self, primitive: Primitive, operands: &[Atom]) -> Result<Atoms> {
-        if let Primitive::Custom(custom) = &primitive && custom.rule != CustomRule::Recompute {
+        if let Primitive::Custom(custom) = &primitive
+            && custom.rule != CustomRule::Recompute
+        {
             return self.inline(&custom.body, operands);
         }
         if let (Primitive::Cond(cond), Some(&Atom::Literal(index))) = (&primitive, operands.first())

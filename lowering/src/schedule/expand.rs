@@ -63,7 +63,9 @@ fn rule(
             Ok(sorted_scatter::rule(builder, op, operands, &place.target.limits())?
                 .map(|x| vec![x]))
         }
-        Primitive::Custom(custom) if place.is_in_kernel => builder.inline(&custom.body, operands).map(Some),
+        Primitive::Custom(custom) if place.is_in_kernel => {
+            builder.inline(&custom.body, operands).map(Some)
+        }
         Primitive::Fold(fold) => parts_of_fold(builder, fold, operands),
         _ => Ok(None),
     }

@@ -54,9 +54,14 @@ impl<'a> Place<'a> {
 
 /// The plan that computes `graph` from inputs passed as `inputs`.
 pub(crate) fn schedule(graph: &Graph, inputs: &[Passing], place: &Place<'_>) -> Result<Plan> {
-    let is_unbound = |equation: &&Equation| equation.primitive.named_axes().iter().any(|axis| axis.level == AxisLevel::Lane);
+    let is_unbound = |equation: &&Equation| {
+        equation.primitive.named_axes().iter().any(|axis| axis.level == AxisLevel::Lane)
+    };
     if let Some(collective) = graph.equations().iter().find(is_unbound) {
-        bail!(collective.source.blame(anyhow!("no map binds the axis of this {}; name one with `.axis_name(..)`", collective.primitive.name())));
+        bail!(collective.source.blame(anyhow!(
+            "no map binds the axis of this {}; name one with `.axis_name(..)`",
+            collective.primitive.name()
+        )));
     }
     let graph = &simplify(&expand(&simplify(graph)?, place)?)?;
     let analysis = Analysis::new(graph, inputs);

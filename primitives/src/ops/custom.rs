@@ -87,7 +87,12 @@ impl Custom {
         if let CustomRule::Adjoint(residuals) = self.rule {
             outputs = inputs.splice(residuals.., outputs).collect();
         }
-        ensure!(inputs == operands, "the function takes {}, not {}", Tuple(&inputs), Tuple(operands));
+        ensure!(
+            inputs == operands,
+            "the function takes {}, not {}",
+            Tuple(&inputs),
+            Tuple(operands)
+        );
         Ok(outputs.into())
     }
 }

@@ -25,8 +25,12 @@ impl Monoid {
     /// That of one scalar function.
     pub fn of(op: BinaryOp, identity: Scalar) -> Self {
         let scalars = vec![Type::scalar(identity.dtype()); 2];
-        let combine = crate::Builder::new(crate::Source::caller()).nested(scalars, |builder, x| Ok(vec![builder.binary(op, x[0], x[1])?]));
-        Self { combine: combine.expect("the function takes its identity's type"), identity: vec![identity] }
+        let combine = crate::Builder::new(crate::Source::caller())
+            .nested(scalars, |builder, x| Ok(vec![builder.binary(op, x[0], x[1])?]));
+        Self {
+            combine: combine.expect("the function takes its identity's type"),
+            identity: vec![identity],
+        }
     }
 }
 

@@ -40,7 +40,11 @@ fn partition<T: Clone>(all: &[T], marks: &[bool]) -> (Vec<T>, Vec<T>) {
 }
 
 /// The inverse of [`partition`].
-fn merge<T>(marks: &[bool], unmarked: impl IntoIterator<Item = T>, marked: impl IntoIterator<Item = T>) -> Vec<T> {
+fn merge<T>(
+    marks: &[bool],
+    unmarked: impl IntoIterator<Item = T>,
+    marked: impl IntoIterator<Item = T>,
+) -> Vec<T> {
     let (mut unmarked, mut marked) = (unmarked.into_iter(), marked.into_iter());
     marks.iter().filter_map(|&mark| if mark { marked.next() } else { unmarked.next() }).collect()
 }
@@ -49,14 +53,22 @@ fn merge<T>(marks: &[bool], unmarked: impl IntoIterator<Item = T>, marked: impl 
 /// gives its results and then a tangent for each. Results that are not floats get zeros.
 fn with_tangents(graph: &Graph, active: &[bool]) -> Result<Graph> {
     let types = graph.input_types();
-    Builder::new(Source::caller()).nested([&types[..], &select(&types, active)].concat(), |builder, inputs| {
-        let (primals, tangents) = inputs.split_at(types.len());
-        let tangents = merge(active, std::iter::repeat(None), tangents.iter().copied().map(Some));
-        let duals: Vec<_> = primals.iter().copied().zip(tangents).map(forward::Dual::from).collect();
-        let results = forward::inline(builder, graph, &duals)?;
-        let tangents = results.iter().zip(graph.output_types()).map(|(x, ty)| instantiate(builder, x.tangent, &ty));
-        results.iter().map(|x| Ok(x.primal)).chain(tangents).collect()
-    })
+    Builder::new(Source::caller()).nested(
+        [&types[..], &select(&types, active)].concat(),
+        |builder, inputs| {
+            let (primals, tangents) = inputs.split_at(types.len());
+            let tangents =
+                merge(active, std::iter::repeat(None), tangents.iter().copied().map(Some));
+            let duals: Vec<_> =
+                primals.iter().copied().zip(tangents).map(forward::Dual::from).collect();
+            let results = forward::inline(builder, graph, &duals)?;
+            let tangents = results
+                .iter()
+                .zip(graph.output_types())
+                .map(|(x, ty)| instantiate(builder, x.tangent, &ty));
+            results.iter().map(|x| Ok(x.primal)).chain(tangents).collect()
+        },
+    )
 }
 
 fn is_adjoint(primitive: &Primitive) -> bool {
@@ -94,10 +106,23 @@ impl Linearization {
     /// That of `graph`, with respect to the inputs that `active` marks.
     pub fn new(graph: &Graph, active: &[bool]) -> Result<Self> {
         let (both, outputs) = (with_tangents(graph, active)?, graph.outputs().len());
-        let marks = |primals: usize, all: usize| (0..all).map(|index| index >= primals).collect::<Vec<_>>();
-        let parts = split::split(&both, &marks(active.len(), both.inputs().len()), &marks(outputs, 2 * outputs), &[])?;
-        anyhow::ensure!(!parts.are_unknown[..outputs].contains(&true), "a custom rule computes its result from the tangents; use the primals alone for that");
-        Ok(Self { residuals: parts.known.outputs().len() - outputs, primal: parts.known, linear: parts.unknown })
+        let marks =
+            |primals: usize, all: usize| (0..all).map(|index| index >= primals).collect::<Vec<_>>();
+        let parts = split::split(
+            &both,
+            &marks(active.len(), both.inputs().len()),
+            &marks(outputs, 2 * outputs),
+            &[],
+        )?;
+        anyhow::ensure!(
+            !parts.are_unknown[..outputs].contains(&true),
+            "a custom rule computes its result from the tangents; use the primals alone for that"
+        );
+        Ok(Self {
+            residuals: parts.known.outputs().len() - outputs,
+            primal: parts.known,
+            linear: parts.unknown,
+        })
     }
 
     /// The derivative: from the residuals and the active inputs' tangents, to the results' tangents.
@@ -113,10 +138,16 @@ impl Linearization {
         Builder::new(Source::caller()).nested(types, |builder, atoms| {
             let (residuals, seeds) = atoms.split_at(self.residuals);
             let operands = residuals.iter().map(|&x| transpose::Operand::Known(x));
-            let operands: Vec<_> = operands.chain(inputs[self.residuals..].iter().map(|_| transpose::Operand::Linear(None))).collect();
+            let operands: Vec<_> = operands
+                .chain(inputs[self.residuals..].iter().map(|_| transpose::Operand::Linear(None)))
+                .collect();
             let seeds = merge(seeded, std::iter::repeat(None), seeds.iter().copied().map(Some));
             let cotangents = transpose::backward(builder, &self.linear, &operands, &seeds)?;
-            cotangents.into_iter().zip(&inputs[self.residuals..]).map(|(x, ty)| instantiate(builder, x, ty)).collect()
+            cotangents
+                .into_iter()
+                .zip(&inputs[self.residuals..])
+                .map(|(x, ty)| instantiate(builder, x, ty))
+                .collect()
         })
     }
 }

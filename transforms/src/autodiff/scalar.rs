@@ -12,9 +12,16 @@ use super::forward::Dual;
 use super::{Tangent, add};
 
 /// The tangent of `y`, which is `op` of `x`.
-pub(super) fn tangent(builder: &mut Builder, op: Elementwise, x: &[Dual], y: Atom) -> Result<Tangent> {
+pub(super) fn tangent(
+    builder: &mut Builder,
+    op: Elementwise,
+    x: &[Dual],
+    y: Atom,
+) -> Result<Tangent> {
     let (ty, cell) = (builder.type_of(y), RefCell::new(&mut *builder));
-    let apply = |op: Elementwise, operands: &[Atom]| cell.borrow_mut().single(op, operands).expect("rules keep to the types of their operands");
+    let apply = |op: Elementwise, operands: &[Atom]| {
+        cell.borrow_mut().single(op, operands).expect("rules keep to the types of their operands")
+    };
     let lift = |atom| Expr { apply: &apply, atom, dtype: ty.dtype };
     let (primal, y) = (|operand: usize| lift(x[operand].primal), lift(y));
     let (dx, last) = (x[0].tangent.map(lift), x[x.len() - 1].tangent.map(lift));
@@ -42,7 +49,9 @@ fn unary<'a>(op: UnaryOp, t: Expr<'a>, x: Expr<'a>, y: Expr<'a>) -> Option<Expr<
     // `1 - x * x`, without its cancellation near 1.
     let complement = |x: Expr<'a>| (1.0 - x) * (x + 1.0);
     Some(match op {
-        Sign | Floor | Ceil | Round | RoundAway | Not | PopulationCount | LeadingZeros => return None,
+        Sign | Floor | Ceil | Round | RoundAway | Not | PopulationCount | LeadingZeros => {
+            return None;
+        }
         Neg => -t,
         Abs => x.is(CompareOp::Ge, 0.0).select(t, -t),
         Sqrt => t * (0.5 / y),
@@ -82,19 +91,37 @@ fn by_left<'a>(op: BinaryOp, t: Expr<'a>, a: Expr<'a>, b: Expr<'a>, y: Expr<'a>)
         BinaryOp::Div => t / b,
         BinaryOp::Min | BinaryOp::Max => share(t, a, b, y),
         // At `b == 0` the power below may be infinite, though the derivative is 0.
-        BinaryOp::Pow => t * (b * a.with(BinaryOp::Pow, &[(b.is(CompareOp::Eq, 0.0) & a.is(CompareOp::Eq, 0.0)).select(b.like(1.0), b - 1.0)])),
+        BinaryOp::Pow => {
+            t * (b * a.with(
+                BinaryOp::Pow,
+                &[(b.is(CompareOp::Eq, 0.0) & a.is(CompareOp::Eq, 0.0))
+                    .select(b.like(1.0), b - 1.0)],
+            ))
+        }
         BinaryOp::Atan2 => t * (b / (a * a + b * b)),
-        BinaryOp::And | BinaryOp::Or | BinaryOp::Xor | BinaryOp::ShiftLeft | BinaryOp::ShiftRight => unreachable!("only floats have tangents"),
+        BinaryOp::And
+        | BinaryOp::Or
+        | BinaryOp::Xor
+        | BinaryOp::ShiftLeft
+        | BinaryOp::ShiftRight => unreachable!("only floats have tangents"),
     }
 }
 
 /// The same by `b`.
-fn by_right<'a>(op: BinaryOp, t: Expr<'a>, a: Expr<'a>, b: Expr<'a>, y: Expr<'a>) -> Option<Expr<'a>> {
+fn by_right<'a>(
+    op: BinaryOp,
+    t: Expr<'a>,
+    a: Expr<'a>,
+    b: Expr<'a>,
+    y: Expr<'a>,
+) -> Option<Expr<'a>> {
     Some(match op {
         BinaryOp::Sub => -t,
         BinaryOp::Div => t * -(y / b),
         BinaryOp::Rem => t * ((y - a) / b).map(UnaryOp::Round),
-        BinaryOp::Pow => t * (a.is(CompareOp::Eq, 0.0).select(a.like(1.0), a).map(UnaryOp::Log) * y),
+        BinaryOp::Pow => {
+            t * (a.is(CompareOp::Eq, 0.0).select(a.like(1.0), a).map(UnaryOp::Log) * y)
+        }
         BinaryOp::Atan2 => t * -(a / (a * a + b * b)),
         BinaryOp::NextAfter => return None,
         _ => by_left(op, t, b, a, y),
@@ -111,14 +138,19 @@ fn share<'a>(t: Expr<'a>, own: Expr<'a>, other: Expr<'a>, y: Expr<'a>) -> Expr<'
 /// reflected to positive arguments, shifted up by its recurrence, then its asymptotic series.
 fn trigamma(x: Expr<'_>) -> Expr<'_> {
     const SHIFT: i32 = 12;
-    const BERNOULLI: [f64; 6] = [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0];
+    const BERNOULLI: [f64; 6] =
+        [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0];
     let reflects = x.is(CompareOp::Lt, 0.0);
     let z = reflects.select(1.0 - x, x);
     let r = 1.0 / (z + f64::from(SHIFT));
     let series = BERNOULLI.iter().rfold(z.like(0.0), |sum, &b| (sum + b) * (r * r));
-    let value = (0..SHIFT).rev().map(|k| z + f64::from(k)).fold(r * (series + r * 0.5 + 1.0), |sum, z| sum + 1.0 / (z * z));
+    let value = (0..SHIFT)
+        .rev()
+        .map(|k| z + f64::from(k))
+        .fold(r * (series + r * 0.5 + 1.0), |sum, z| sum + 1.0 / (z * z));
     // The branch that is not taken must stay finite, or its derivative would be NaN.
-    let cosecant = PI / (reflects.select(x - x.map(UnaryOp::Round), x.like(0.5)) * PI).map(UnaryOp::Sin);
+    let cosecant =
+        PI / (reflects.select(x - x.map(UnaryOp::Round), x.like(0.5)) * PI).map(UnaryOp::Sin);
     reflects.select(cosecant * cosecant - value, value)
 }
 

@@ -40,9 +40,21 @@ struct Splitter {
 
 /// Splits `graph`. Results that `force` marks are unknown even if they need not be. What depends
 /// only on the inputs that `invariant` marks is recomputed, so that a scan does not stack it.
-pub(super) fn split(graph: &Graph, unknown: &[bool], force: &[bool], invariant: &[bool]) -> Result<Split> {
+pub(super) fn split(
+    graph: &Graph,
+    unknown: &[bool],
+    force: &[bool],
+    invariant: &[bool],
+) -> Result<Split> {
     let new = || Builder::new(Source::caller());
-    let mut splitter = Splitter { known: new(), unknown: new(), imported: Default::default(), residuals: Vec::new(), recomputed: Default::default(), invariant: Default::default() };
+    let mut splitter = Splitter {
+        known: new(),
+        unknown: new(),
+        imported: Default::default(),
+        residuals: Vec::new(),
+        recomputed: Default::default(),
+        invariant: Default::default(),
+    };
     let input = |(index, ty)| match unknown[index] {
         true => Value::Unknown(splitter.unknown.input(ty)),
         false => {
@@ -53,13 +65,19 @@ pub(super) fn split(graph: &Graph, unknown: &[bool], force: &[bool], invariant: 
     };
     let inputs: Vec<Value> = graph.input_types().into_iter().enumerate().map(input).collect();
     let results = splitter.inline(graph, &inputs)?;
-    let is_unknown = |(index, x): (usize, &Value)| matches!(x, Value::Unknown(_)) || force.get(index) == Some(&true);
+    let is_unknown = |(index, x): (usize, &Value)| {
+        matches!(x, Value::Unknown(_)) || force.get(index) == Some(&true)
+    };
     let are_unknown: Vec<bool> = results.iter().enumerate().map(is_unknown).collect();
     let (known, unknown) = partition(&results, &are_unknown);
     let unknown = splitter.import_all(&unknown)?;
     let Splitter { residuals, known: first, unknown: second, .. } = splitter;
     let unknown = second.finish(unknown).rotate_inputs(residuals.len());
-    Ok(Split { known: first.finish(atoms(&known).into_iter().chain(residuals)), unknown, are_unknown })
+    Ok(Split {
+        known: first.finish(atoms(&known).into_iter().chain(residuals)),
+        unknown,
+        are_unknown,
+    })
 }
 
 fn atoms(values: &[Value]) -> Vec<Atom> {
@@ -69,7 +87,10 @@ fn atoms(values: &[Value]) -> Vec<Atom> {
 /// The known results of a split graph, from its known inputs.
 fn known_part(parts: &Split) -> Result<Graph> {
     let results = parts.are_unknown.iter().filter(|is_unknown| !**is_unknown).count();
-    prune(&parts.known, &(0..parts.known.outputs().len()).map(|output| output < results).collect::<Vec<_>>())
+    prune(
+        &parts.known,
+        &(0..parts.known.outputs().len()).map(|output| output < results).collect::<Vec<_>>(),
+    )
 }
 
 /// `graph` without its effects, which have happened once already.
@@ -94,10 +115,15 @@ fn split_body(body: &Graph, unknown: &mut [bool], state: std::ops::Range<usize>)
 
 impl Splitter {
     fn inline(&mut self, graph: &Graph, inputs: &[Value]) -> Result<Vec<Value>> {
-        Builder::new(Source::caller()).translate(graph, inputs, |x| Value::Known(x.into()), |_, equation, operands| {
-            (self.known.source, self.unknown.source) = (equation.source, equation.source);
-            self.apply(&equation.primitive, operands)
-        })
+        Builder::new(Source::caller()).translate(
+            graph,
+            inputs,
+            |x| Value::Known(x.into()),
+            |_, equation, operands| {
+                (self.known.source, self.unknown.source) = (equation.source, equation.source);
+                self.apply(&equation.primitive, operands)
+            },
+        )
     }
 
     /// What stands for `x` in the unknown graph.
@@ -105,15 +131,31 @@ impl Splitter {
         let Value::Known(Atom::Var(root)) = x else { return Ok(atoms(&[x])[0]) };
         let mut stack = vec![root];
         while let Some(&var) = stack.last() {
-            let equation = self.recomputed.get(&var).map(|&position| &self.known.graph().equations()[position]);
-            let mut operands = equation.iter().flat_map(|equation| &equation.inputs).filter_map(|x| x.var());
+            let equation = self
+                .recomputed
+                .get(&var)
+                .map(|&position| &self.known.graph().equations()[position]);
+            let mut operands =
+                equation.iter().flat_map(|equation| &equation.inputs).filter_map(|x| x.var());
             if self.imported.contains_key(&var) {
                 stack.pop();
-            } else if let Some(operand) = operands.find(|operand| !self.imported.contains_key(operand)) {
+            } else if let Some(operand) =
+                operands.find(|operand| !self.imported.contains_key(operand))
+            {
                 stack.push(operand);
             } else if let Some(equation) = equation {
-                let operands: Atoms = equation.inputs.iter().map(|&x| x.var().map_or(x, |var| self.imported[&var])).collect();
-                self.imported.extend(equation.outputs.iter().copied().zip(self.unknown.apply(equation.primitive.clone(), &operands)?));
+                let operands: Atoms = equation
+                    .inputs
+                    .iter()
+                    .map(|&x| x.var().map_or(x, |var| self.imported[&var]))
+                    .collect();
+                self.imported.extend(
+                    equation
+                        .outputs
+                        .iter()
+                        .copied()
+                        .zip(self.unknown.apply(equation.primitive.clone(), &operands)?),
+                );
             } else {
                 self.imported.insert(var, self.unknown.input(self.known.type_of(var.into())));
                 self.residuals.push(var.into());
@@ -129,8 +171,19 @@ impl Splitter {
     fn known(&mut self, primitive: impl Into<Primitive>, operands: &[Value]) -> Result<Vec<Value>> {
         let (primitive, operands) = (primitive.into(), atoms(operands));
         let vars = || operands.iter().filter_map(|x| x.var());
-        let is_invariant = !self.invariant.is_empty() && !primitive.has_effects() && vars().all(|var| self.invariant.contains(&var));
-        let is_free = matches!(primitive, Primitive::Iota { .. } | Primitive::Movement(Movement::Broadcast { .. } | Movement::Windows { .. } | Movement::Reshape { .. } | Movement::Transpose { .. }));
+        let is_invariant = !self.invariant.is_empty()
+            && !primitive.has_effects()
+            && vars().all(|var| self.invariant.contains(&var));
+        let is_free = matches!(
+            primitive,
+            Primitive::Iota { .. }
+                | Primitive::Movement(
+                    Movement::Broadcast { .. }
+                        | Movement::Windows { .. }
+                        | Movement::Reshape { .. }
+                        | Movement::Transpose { .. }
+                )
+        );
         let position = self.known.graph().equations().len();
         let results = self.known.apply(primitive, &operands)?;
         for var in results.iter().filter_map(|x| x.var()) {
@@ -140,13 +193,18 @@ impl Splitter {
         Ok(results.into_iter().map(Value::Known).collect())
     }
 
-    fn unknown(&mut self, primitive: impl Into<Primitive>, operands: &[Value]) -> Result<Vec<Value>> {
+    fn unknown(
+        &mut self,
+        primitive: impl Into<Primitive>,
+        operands: &[Value],
+    ) -> Result<Vec<Value>> {
         let operands = self.import_all(operands)?;
         Ok(self.unknown.apply(primitive, &operands)?.into_iter().map(Value::Unknown).collect())
     }
 
     fn apply(&mut self, primitive: &Primitive, operands: &[Value]) -> Result<Vec<Value>> {
-        let mut unknown: Vec<bool> = operands.iter().map(|x| matches!(x, Value::Unknown(_))).collect();
+        let mut unknown: Vec<bool> =
+            operands.iter().map(|x| matches!(x, Value::Unknown(_))).collect();
         // An adjoint cannot run, so it is never known.
         if !unknown.contains(&true) && !is_adjoint(primitive) {
             return self.known(primitive.clone(), operands);
@@ -160,24 +218,54 @@ impl Splitter {
                 for branch in &cond.branches {
                     results = split(branch, &unknown[1..], &results, &[])?.are_unknown;
                 }
-                let with = |part: &dyn Fn(&Graph) -> Result<Graph>| anyhow::Ok(Cond { lanes: cond.lanes.clone(), branches: cond.branches.iter().map(part).collect::<Result<_>>()? });
-                (with(&|branch| known_part(&split(branch, &unknown[1..], &results, &[])?))?.into(), with(&|branch| rest(branch, &results))?.into(), results)
+                let with = |part: &dyn Fn(&Graph) -> Result<Graph>| {
+                    anyhow::Ok(Cond {
+                        lanes: cond.lanes.clone(),
+                        branches: cond.branches.iter().map(part).collect::<Result<_>>()?,
+                    })
+                };
+                (
+                    with(&|branch| known_part(&split(branch, &unknown[1..], &results, &[])?))?
+                        .into(),
+                    with(&|branch| rest(branch, &results))?.into(),
+                    results,
+                )
             }
             Primitive::Pmap(pmap) => {
                 let parts = split(&pmap.body, &unknown, &[], &[])?;
                 let (known_axes, unknown_axes) = partition(&pmap.out_axes, &parts.are_unknown);
-                let first = Pmap { in_axes: partition(&pmap.in_axes, &unknown).0, out_axes: known_axes, ..pmap.with_body(known_part(&parts)?) };
-                (first.into(), Pmap { out_axes: unknown_axes, ..pmap.with_body(rest(&pmap.body, &parts.are_unknown)?) }.into(), parts.are_unknown)
+                let first = Pmap {
+                    in_axes: partition(&pmap.in_axes, &unknown).0,
+                    out_axes: known_axes,
+                    ..pmap.with_body(known_part(&parts)?)
+                };
+                (
+                    first.into(),
+                    Pmap {
+                        out_axes: unknown_axes,
+                        ..pmap.with_body(rest(&pmap.body, &parts.are_unknown)?)
+                    }
+                    .into(),
+                    parts.are_unknown,
+                )
             }
             Primitive::While(repeat) => {
-                let parts = split_body(&repeat.body, &mut unknown, repeat.constants..operands.len())?;
+                let parts =
+                    split_body(&repeat.body, &mut unknown, repeat.constants..operands.len())?;
                 let condition = split(&repeat.condition, &unknown, &[], &[])?;
                 let whole = self.unknown(primitive.map_graphs(silent)?, operands)?;
                 if condition.are_unknown[0] {
                     return Ok(whole);
                 }
-                let constants = partition(&unknown[..repeat.constants], &unknown[..repeat.constants]).0.len();
-                let first = While { lanes: repeat.lanes.clone(), constants, condition: known_part(&condition)?, body: known_part(&parts)?, ..**repeat };
+                let constants =
+                    partition(&unknown[..repeat.constants], &unknown[..repeat.constants]).0.len();
+                let first = While {
+                    lanes: repeat.lanes.clone(),
+                    constants,
+                    condition: known_part(&condition)?,
+                    body: known_part(&parts)?,
+                    ..**repeat
+                };
                 let known = self.known(first, &partition(operands, &unknown).0)?;
                 return Ok(merge(&parts.are_unknown, known, select(&whole, &parts.are_unknown)));
             }
@@ -185,7 +273,15 @@ impl Splitter {
                 CustomRule::Checkpoint | CustomRule::Recompute => {
                     let parts = split(&custom.body, &unknown, &[], &[])?;
                     let first = Custom { body: known_part(&parts)?, rule: custom.rule.clone() };
-                    (first.into(), Custom { body: rest(&custom.body, &parts.are_unknown)?, rule: CustomRule::Recompute }.into(), parts.are_unknown)
+                    (
+                        first.into(),
+                        Custom {
+                            body: rest(&custom.body, &parts.are_unknown)?,
+                            rule: CustomRule::Recompute,
+                        }
+                        .into(),
+                        parts.are_unknown,
+                    )
                 }
                 CustomRule::Adjoint(_) => return self.unknown(primitive.clone(), operands),
                 _ => return self.inline(&custom.body, operands),
@@ -198,12 +294,22 @@ impl Splitter {
 
     /// Two scans, of which the first stacks the residuals that the second takes as inputs. A
     /// residual that is a constant or an input of the loop is passed on as it is.
-    fn scan(&mut self, scan: &Scan, operands: &[Value], mut unknown: Vec<bool>) -> Result<Vec<Value>> {
+    fn scan(
+        &mut self,
+        scan: &Scan,
+        operands: &[Value],
+        mut unknown: Vec<bool>,
+    ) -> Result<Vec<Value>> {
         let (state, inputs) = (scan.constants, scan.constants + scan.carries());
         let parts = split_body(&scan.body, &mut unknown, state..inputs)?;
-        let group = |range: std::ops::Range<usize>| partition(&operands[range.clone()], &unknown[range]);
-        let (constants, carried, sliced) = (group(0..state), group(state..inputs), group(inputs..operands.len()));
-        let (in_axes, out_axes) = (partition(&scan.in_axes, &unknown[inputs..]), partition(&scan.out_axes, &parts.are_unknown[scan.carries()..]));
+        let group =
+            |range: std::ops::Range<usize>| partition(&operands[range.clone()], &unknown[range]);
+        let (constants, carried, sliced) =
+            (group(0..state), group(state..inputs), group(inputs..operands.len()));
+        let (in_axes, out_axes) = (
+            partition(&scan.in_axes, &unknown[inputs..]),
+            partition(&scan.out_axes, &parts.are_unknown[scan.carries()..]),
+        );
 
         let results = carried.0.len() + out_axes.0.len();
         let residuals = &parts.known.outputs()[results..];
@@ -216,7 +322,12 @@ impl Splitter {
         let mut known = self.known(first, &[&constants.0[..], &carried.0, &sliced.0].concat())?;
 
         // Each residual's operand, and its axis unless it is a constant.
-        let source = |(&residual, stack): (&Atom, Value)| match parts.known.inputs().iter().position(|&input| residual == input.into()) {
+        let source = |(&residual, stack): (&Atom, Value)| match parts
+            .known
+            .inputs()
+            .iter()
+            .position(|&input| residual == input.into())
+        {
             Some(input) if input < constants.0.len() => (constants.0[input], None),
             Some(input) if input >= constants.0.len() + carried.0.len() => {
                 let input = input - constants.0.len() - carried.0.len();
@@ -224,22 +335,34 @@ impl Splitter {
             }
             _ => (stack, Some(0)),
         };
-        let (saved, axes): (Vec<Value>, Vec<Option<usize>>) = residuals.iter().zip(known.split_off(results)).map(source).unzip();
+        let (saved, axes): (Vec<Value>, Vec<Option<usize>>) =
+            residuals.iter().zip(known.split_off(results)).map(source).unzip();
         let are_sliced: Vec<bool> = axes.iter().map(Option::is_some).collect();
-        let (types, (saved_constants, saved_slices)) = (parts.unknown.input_types(), partition(&saved, &are_sliced));
+        let (types, (saved_constants, saved_slices)) =
+            (parts.unknown.input_types(), partition(&saved, &are_sliced));
         let (constant_types, slice_types) = partition(&types[..saved.len()], &are_sliced);
-        let body = self.unknown.nested([&constant_types[..], &types[saved.len()..], &slice_types].concat(), |builder, x| {
-            let (own, slices) = x[constant_types.len()..].split_at(types.len() - saved.len());
-            let residuals = merge(&are_sliced, x[..constant_types.len()].iter().copied(), slices.iter().copied());
-            builder.inline(&parts.unknown, &[&residuals, own].concat())
-        })?;
+        let body = self.unknown.nested(
+            [&constant_types[..], &types[saved.len()..], &slice_types].concat(),
+            |builder, x| {
+                let (own, slices) = x[constant_types.len()..].split_at(types.len() - saved.len());
+                let residuals = merge(
+                    &are_sliced,
+                    x[..constant_types.len()].iter().copied(),
+                    slices.iter().copied(),
+                );
+                builder.inline(&parts.unknown, &[&residuals, own].concat())
+            },
+        )?;
         let second = Scan {
             constants: saved_constants.len() + constants.1.len(),
             in_axes: in_axes.1.into_iter().chain(axes.into_iter().flatten()).collect(),
             out_axes: out_axes.1,
             ..scan.with_body(body)
         };
-        let unknown = self.unknown(second, &[saved_constants, constants.1, carried.1, sliced.1, saved_slices].concat())?;
+        let unknown = self.unknown(
+            second,
+            &[saved_constants, constants.1, carried.1, sliced.1, saved_slices].concat(),
+        )?;
         Ok(merge(&parts.are_unknown, known, unknown))
     }
 }

@@ -16,41 +16,65 @@ impl Batcher<'_> {
         // A derivative may differ between lanes even where the value does not.
         let all_if_any = vec![are_batched.contains(&true); custom.body.outputs().len()];
         match &custom.rule {
-            CustomRule::Vmap(_) if !are_batched.contains(&true) => self.inline(&custom.body, operands),
+            CustomRule::Vmap(_) if !are_batched.contains(&true) => {
+                self.inline(&custom.body, operands)
+            }
             CustomRule::Vmap(rule) => {
                 let (graph, results) = rule.0(self.axis.size, &are_batched)?;
                 let arguments = self.place_all(operands, &are_batched, 0)?;
-                let outputs = self.builder.inline(&graph, &arguments)?.into_iter().zip(at_front(&results));
+                let outputs =
+                    self.builder.inline(&graph, &arguments)?.into_iter().zip(at_front(&results));
                 Ok(outputs.map(|(value, axis)| Batched { value, axis }).collect())
             }
             CustomRule::Jvp(rule) => {
                 let (body, results) = self.graph(&custom.body, &in_axes, &all_if_any)?;
-                let rule = CustomRule::Jvp(self.jvp_rule(rule.clone(), in_axes.repeat(2), results.repeat(2)));
+                let rule = CustomRule::Jvp(self.jvp_rule(
+                    rule.clone(),
+                    in_axes.repeat(2),
+                    results.repeat(2),
+                ));
                 self.results(Custom { body, rule }, &values(operands), &results, 0)
             }
             &CustomRule::Adjoint(residuals) => {
                 // Every lane has its own cotangents. A shared tangent is broadcast, which sums them.
                 let seeds = vec![true; custom.body.inputs().len() - residuals];
                 let in_axes = at_front(&[&are_batched[..residuals], &seeds].concat());
-                let (body, _) = self.graph(&custom.body, &in_axes, &vec![true; all_if_any.len()])?;
+                let (body, _) =
+                    self.graph(&custom.body, &in_axes, &vec![true; all_if_any.len()])?;
                 are_batched[residuals..].fill(true);
                 let arguments = self.place_all(operands, &are_batched, 0)?;
                 self.results(Custom { body, rule: custom.rule.clone() }, &arguments, &seeds, 0)
             }
             CustomRule::StopGradient | CustomRule::Checkpoint | CustomRule::Recompute => {
-                let (body, results) = self.nested(&custom.body, &in_axes, |_, results| Ok((values(&results), results)))?;
-                let outputs = self.builder.apply(Custom { body, rule: custom.rule.clone() }, &values(operands))?;
-                Ok(outputs.into_iter().zip(results).map(|(value, x)| Batched { value, ..x }).collect())
+                let (body, results) = self
+                    .nested(&custom.body, &in_axes, |_, results| Ok((values(&results), results)))?;
+                let outputs = self
+                    .builder
+                    .apply(Custom { body, rule: custom.rule.clone() }, &values(operands))?;
+                Ok(outputs
+                    .into_iter()
+                    .zip(results)
+                    .map(|(value, x)| Batched { value, ..x })
+                    .collect())
             }
         }
     }
 
     /// The rule that batches `rule` when it is asked for.
-    fn jvp_rule(&self, rule: Rule<JvpRule>, in_axes: Vec<Option<usize>>, results: Vec<bool>) -> Rule<JvpRule> {
+    fn jvp_rule(
+        &self,
+        rule: Rule<JvpRule>,
+        in_axes: Vec<Option<usize>>,
+        results: Vec<bool>,
+    ) -> Rule<JvpRule> {
         let (axis, source) = (self.axis.clone(), self.builder.source);
         Rule(Arc::new(move || {
-            let (graph, are_batched) = Batcher { builder: &mut Builder::new(source), axis: &axis }.graph(&rule.0()?, &in_axes, &results)?;
-            ensure!(are_batched == results, "a custom rule differs between the lanes of {axis}, though none of its arguments does");
+            let (graph, are_batched) = Batcher { builder: &mut Builder::new(source), axis: &axis }
+                .graph(&rule.0()?, &in_axes, &results)?;
+            ensure!(
+                are_batched == results,
+                "a custom rule differs between the lanes of {axis}, though none of its arguments does"
+            );
             Ok(graph)
         }))
     }
