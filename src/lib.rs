@@ -4,6 +4,7 @@ mod array;
 mod control;
 mod diff;
 mod function;
+pub mod linalg;
 pub mod nn;
 mod ops;
 pub mod random;

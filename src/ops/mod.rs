@@ -34,7 +34,7 @@ pub use elementwise::{maximum, minimum, select};
 pub use indexing::{At, Part, Parts};
 pub use matrix::eye;
 pub use order::{sort_by, sort_by_key, sort_unstable_by};
-pub(crate) use promote::{WeakUses, common_dtype, common_shape, inexact};
+pub(crate) use promote::{WeakUses, broadcast_shapes, common_dtype, common_shape, inexact};
 pub use reduce::unravel_index;
 pub use search::*;
 pub use shape::Dims;

@@ -94,7 +94,7 @@ pub(crate) fn common_shape(operands: &[Array]) -> Result<Shape> {
 }
 
 /// The shape that NumPy's rules give two shapes, if they broadcast.
-pub(super) fn broadcast_shapes([one, other]: [&[usize]; 2]) -> Option<Shape> {
+pub(crate) fn broadcast_shapes([one, other]: [&[usize]; 2]) -> Option<Shape> {
     let (long, short) = if one.len() >= other.len() { (one, other) } else { (other, one) };
     let mut common = Shape::from_slice(long);
     for (extent, &n) in common.iter_mut().rev().zip(short.iter().rev()) {

@@ -27,6 +27,7 @@ mod dense;
 mod einsum;
 mod graphs;
 mod indexing;
+mod linalg;
 mod maps;
 mod maths;
 mod op_table;
@@ -51,6 +52,7 @@ const MODULES: &[&[Case]] = &[
     einsum::CASES,
     graphs::CASES,
     indexing::CASES,
+    linalg::CASES,
     maps::CASES,
     maths::CASES,
     op_table::CASES,
