@@ -14,12 +14,12 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
-use crate::{Array, Axes, KeepDims};
+use crate::{Array, Axes, KeepDims, select};
 
-/// The greater of each element and 0. NaN stays NaN.
+/// The greater of each element and 0. NaN stays NaN, and the derivative at 0 is 0.
 #[track_caller]
 pub fn relu(x: impl Into<Array>) -> Array {
-    x.into().maximum(0)
+    x.into().composed(|x| Ok(select(x.le(0), 0, x)))
 }
 
 /// The Gaussian error linear unit in its tanh approximation, which is JAX's default:

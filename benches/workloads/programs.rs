@@ -48,12 +48,15 @@ pub const WORKLOADS: &[Workload] = workloads! {
     dense matmul "f32[1024,1024] ~f32[1024,1024]" / 4 |x| [x[0].matmul(&x[1])];
     dense small_matmuls "f32[65536,4,4] f32[65536,4,4]" / 4 |x| [vmap(|a: Array, b: Array| a.matmul(b)).call((&x[0], &x[1]))];
     dense attention "f32[8,512,64] f32[8,512,64] f32[8,512,64]" / 8 |x| [vmap(attention).call((&x[0], &x[1], &x[2]))];
+    dense mlp_gradient "f32[256,784] f32[256,10] ~f32[784,512] ~f32[512,10]" / 8 |x| mlp_gradient(x);
+    dense per_example_gradients "f32[256,128] f32[256,10] ~f32[128,128] ~f32[128,10]" / 8 |x| clipped_gradient(x);
     loop scalar_scan "f32[1000000]" / 16 |x| [oscillator(&x[0])];
     loop vmap_of_scan "f32[1024,2048]" / 16 |x| [vmap(oscillator).call(&x[0])];
     loop vmap_of_while "f32[262144,2]" / 128 |x| [vmap(escape_time).call(&x[0])];
     loop rnn "f32[4096,64] ~f32[64,64]" / 16 |x| [rnn(&x[0], &x[1])];
     loop monte_carlo "i32[]" / 1 |x| [option_price(&x[0])];
     small tiny_pargmax "f32[4,2]" / 1 |x| [winner(&x[0])];
+    small tiny_mlp_gradient "f32[8,16] f32[8,4] ~f32[16,32] ~f32[32,4]" / 1 |x| mlp_gradient(x);
 };
 
 fn winner(x: &Array) -> Array {
@@ -111,6 +114,23 @@ fn gravity(x: &Array) -> Array {
 
 fn attention(q: &Array, k: &Array, v: &Array) -> Array {
     nn::softmax(q.matmul(k.t()) * 0.125, -1).matmul(v)
+}
+
+pub fn mlp_loss([w1, w2]: [Array; 2], x: Array, y: Array) -> Array {
+    ((x.matmul(w1) * 0.05).tanh().matmul(w2) - y).square().mean(..)
+}
+
+fn mlp_gradient(x: &[Array]) -> [Array; 2] {
+    grad(mlp_loss).call(([&x[2], &x[3]], &x[0], &x[1]))
+}
+
+fn clipped_gradient(inputs: &[Array]) -> [Array; 2] {
+    let one = |x: Array, y: Array| {
+        let [g1, g2] = grad(mlp_loss).call(([&inputs[2], &inputs[3]], x, y));
+        let norm = (1 + (&g1 * &g1).sum(..) + (&g2 * &g2).sum(..)).sqrt();
+        [g1 / &norm, g2 / norm]
+    };
+    vmap(one).call((&inputs[0], &inputs[1])).map(|g| g.sum(0))
 }
 
 fn option_price(seed: &Array) -> Array {

@@ -10,8 +10,8 @@ use traxis_primitives::{DType, Scalar};
 use super::elementwise::{promoting, select};
 use super::promote::{inexact, promote};
 use super::{Axes, KeepDims};
-use crate::Array;
 use crate::trace::attempt;
+use crate::{Array, stop_gradient};
 
 macro_rules! functions {
     ($($(#[$doc:meta])* $name:ident $op:ident,)*) => {$(
@@ -200,7 +200,7 @@ impl Array {
         self.composed_with(other, |x, y| {
             let operands = promote(&[x, y], inexact)?;
             let (x, y) = (operands[0].abs(), operands[1].abs());
-            let (least, most) = (x.minimum(&y), x.maximum(&y));
+            let (least, most) = ordered(&x, &y);
             let ratio = least / select(most.eq(0), 1, &most);
             Ok(select(x.is_inf() | y.is_inf(), f64::INFINITY, most * (ratio.square() + 1).sqrt()))
         })
@@ -212,9 +212,10 @@ impl Array {
         self.composed_with(other, |x, y| {
             let operands = promote(&[x, y], inexact)?;
             let (x, y) = (&operands[0], &operands[1]);
-            let gap = x - y;
+            let (least, most) = ordered(x, y);
+            let gap = least - &most;
             // The gap is also NaN between infinities of one sign, whose sum is the answer.
-            Ok(select(gap.is_nan(), x + y, x.maximum(y) + (-gap.abs()).exp().log1p()))
+            Ok(select(gap.is_nan(), x + y, most + gap.exp().log1p()))
         })
     }
 
@@ -242,7 +243,7 @@ impl Array {
     pub(crate) fn peak(&self, axes: &Axes) -> Result<Array> {
         Ok(match self.count(axes)? {
             0 => self.sum(KeepDims(axes)) - f64::INFINITY,
-            _ => self.max(KeepDims(axes)),
+            _ => stop_gradient(self).max(KeepDims(axes)),
         })
     }
 }
@@ -250,4 +251,11 @@ impl Array {
 /// The type in which powers of `dtype` are taken.
 fn counting(dtype: DType) -> DType {
     if dtype == DType::Bool { DType::I32 } else { dtype }
+}
+
+/// The lesser and the greater of each pair. Unlike `minimum` and `maximum`, it gives each operand
+/// one part in a tie, so a smooth symmetric formula keeps all of its derivatives there.
+fn ordered(x: &Array, y: &Array) -> (Array, Array) {
+    let is_less = x.lt(y);
+    (select(&is_less, x, y), select(is_less, y, x))
 }

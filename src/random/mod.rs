@@ -23,6 +23,7 @@
 mod continuous;
 mod discrete;
 mod key;
+mod quantile;
 mod rejection;
 mod selection;
 

@@ -6,8 +6,9 @@ use traxis_primitives::DType;
 
 use super::continuous::sample_floats;
 use super::key::counters;
+use super::quantile::gamma_slope;
 use super::{Key, sample};
-use crate::{Array, Function, select, vmap, while_loop};
+use crate::{Array, Function, custom_jvp, select, vmap, while_loop};
 
 type Words = [Array; 2];
 
@@ -53,6 +54,19 @@ fn marsaglia_tsang(key: Key, concentration: &Array) -> Array {
     while_loop(|(_, _, again): (Words, Array, Array)| again, propose, initial).1 * &d
 }
 
+/// [`marsaglia_tsang`], differentiated as the quantile that the variate is. Following the sampler's
+/// own steps would be biased, since what it rejects depends on the concentration too.
+fn reparameterised(key: Words, concentration: Array) -> Array {
+    let rule = |(key, a): (Words, Array), (_, da): (Words, Array)| {
+        let x = reparameterised(key, a.clone());
+        let wide = if a.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+        let slope = gamma_slope(&a.astype(wide), &x.astype(wide)).astype(a.dtype());
+        (x, slope * da)
+    };
+    custom_jvp(|key: Words, a: Array| marsaglia_tsang(Key(key), &a), rule)
+        .call((key, concentration))
+}
+
 /// `finish` of each element's variate, key and power. A concentration below 1 is raised by 1, and
 /// the variate must then be scaled by a uniform number to that power, which is otherwise 0.
 fn gammas(
@@ -63,7 +77,7 @@ fn gammas(
 ) -> Result<Array> {
     each(shape, concentration, |index, a| {
         let ([key, for_scale], is_low) = (key.hashed(&index).split(), a.lt(1));
-        let variate = marsaglia_tsang(key, &select(&is_low, &a + 1, &a));
+        let variate = reparameterised(key.0, select(&is_low, &a + 1, &a));
         let result = finish(variate, for_scale.single(), select(is_low, a.recip(), 0));
         select(a.ge(0), result, f64::NAN)
     })

@@ -24,6 +24,7 @@ mod bad_input;
 mod caches;
 mod control;
 mod dense;
+mod derivatives;
 mod einsum;
 mod graphs;
 mod indexing;
@@ -49,6 +50,7 @@ const MODULES: &[&[Case]] = &[
     caches::CASES,
     control::CASES,
     dense::CASES,
+    derivatives::CASES,
     einsum::CASES,
     graphs::CASES,
     indexing::CASES,

@@ -80,6 +80,14 @@ pub fn sprinkled(rng: &mut Rng, dtype: DType, shape: &[usize], chance: f64) -> A
     from_scalars(dtype, shape, (0..shape.iter().product()).map(|_| element()).collect::<Vec<_>>())
 }
 
+/// Random f64 numbers between -2 and 2, which are most unlikely to be at a kink. They are f32 on a
+/// device that has no f64.
+pub fn smooth(rng: &mut Rng, shape: &[usize]) -> Array {
+    let dtype = if Device::default().supports(DType::F64) { DType::F64 } else { DType::F32 };
+    let elements = (0..shape.iter().product()).map(|_| Scalar::float(dtype, rng.f64() * 4.0 - 2.0));
+    from_scalars(dtype, shape, elements.collect::<Vec<_>>())
+}
+
 /// Checks that two arrays have one type and the same bits, but for those of NaNs.
 pub fn check_same(actual: &Array, expected: &Array) -> Result<()> {
     let (xs, ys) = (to_scalars(actual)?, to_scalars(expected)?);

@@ -11,6 +11,7 @@ cases!(
     arg_reductions,
     layouts,
     collectives,
+    gradients,
     integers,
     empty_arrays,
     captured_constants,
@@ -72,6 +73,18 @@ fn collectives() -> Result<()> {
         shifted.call((Array::from(array![[1, 2, 3], [4, 5, 6]]), Array::from([10, 20, 30]))),
         [11, 22, 33, 14, 25, 36],
     );
+    Ok(())
+}
+
+fn gradients() -> Result<()> {
+    let of_product = grad(|x: Array| x.prod(0));
+    assert_elements(of_product.call(Array::from([0.0f32, 2.0, 3.0])), [6.0f32, 0.0, 0.0]);
+    assert_elements(of_product.call(Array::from([0.0f32, 0.0, 3.0])), [0.0f32; 3]);
+    let power = grad(|x: Array, y: Array| x.pow(y)).wrt_all();
+    let (by_base, by_exponent) = power.call((0.0f32, 2.0f32));
+    assert_elements(stack([by_base, by_exponent], 0), [0.0f32; 2]);
+    assert_elements(power.call((0.0f32, 0.0f32)).0, [0.0f32]);
+    assert_elements(grad(|x: Array| x.pow(2)).call(0.0), [0.0f32]);
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use traxis::graph::ops::{BinaryOp, CompareOp, UnaryOp};
 use traxis::graph::{Graph, Primitive};
 use traxis::prelude::*;
-use traxis::testing::{VmapCheck, check_close};
+use traxis::testing::{GradCheck, VmapCheck, check_close, check_grads};
 
 use crate::support::*;
 
@@ -17,6 +17,8 @@ cases!(
     scalar_functions_match_the_reference,
     array_functions_match_the_reference,
     batching_rules_match_the_simulator,
+    scalar_derivatives_match_differences,
+    array_derivatives_match_differences,
     every_primitive_has_a_case
 );
 
@@ -157,6 +159,41 @@ fn batching_rules_match_the_simulator() -> Result<()> {
     Ok(())
 }
 
+fn scalar_derivatives_match_differences() -> Result<()> {
+    for op in scalar::OPS.iter().filter(|op| (op.types)(DType::F64)) {
+        let point = |x: f64| (Array::from([x]), Array::from([0.7 - x / 5.0]));
+        let is_defined = |&x: &f64| {
+            let y = jit(op.function).call(point(x));
+            y.dtype().is_float() && y.is_finite().all(..).item().unwrap()
+        };
+        let (x, y): (Vec<_>, Vec<_>) =
+            [-2.3, -0.4, 0.3, 0.8, 1.7, 6.1].into_iter().filter(is_defined).map(point).unzip();
+        if !x.is_empty() {
+            let function = |x: Array, y: Array| (op.function)(&x, &y);
+            check_grads(function, (concatenate(x, 0), concatenate(y, 0))).context(op.name)?;
+        }
+    }
+    Ok(())
+}
+
+fn array_derivatives_match_differences() -> Result<()> {
+    let mut rng = Rng::with_seed(4);
+    for op in array_ops().filter(|op| (op.types)(DType::F32)) {
+        let inputs: Vec<Array> =
+            op.shapes.iter().map(|shape| smooth(&mut rng, &[&[LANES], *shape].concat())).collect();
+        let function = |x: Vec<Array>| mapped(op, &x);
+        let graph = jit(function).trace(&inputs)?;
+        if graph.output_types()[0].dtype.is_float() {
+            let loops = graph.find(&|equation| equation.primitive.name() == "while").is_some();
+            // Each derivative is a program to compile, so one device checks those of second order.
+            let order = if Device::default() == Device::reference() { 2 } else { 1 };
+            let check = GradCheck::new(function).order(order).accuracy(1e-6, 1e-5);
+            if loops { check.forward_only() } else { check }.run(&inputs).context(op.name)?;
+        }
+    }
+    Ok(())
+}
+
 macro_rules! families {
     ($($family:ident $names:literal,)*) => {
         /// The names of the primitives of each family, but for the scalar functions.
@@ -185,7 +222,7 @@ families! {
     While "while",
     Scan "scan",
     Print "print",
-    Custom "custom_vmap",
+    Custom "custom_vmap custom_jvp stop_gradient checkpoint",
     Pmap "pmap",
 }
 
