@@ -52,3 +52,16 @@ pub mod prelude {
         value_and_grad, value_and_grad_with_aux, vjp,
     };
 }
+
+/// Makes tests of the examples in the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/guide.md")]
+    mod guide {}
+    #[doc = include_str!("../docs/derivatives.md")]
+    mod derivatives {}
+    #[doc = include_str!("../docs/from-jax.md")]
+    mod from_jax {}
+    #[doc = include_str!("../docs/semantics.md")]
+    mod semantics {}
+}
