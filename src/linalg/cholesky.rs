@@ -2,11 +2,20 @@
 
 use super::Triangle;
 use super::blocks::{Blocks, LOOPED, UNROLLED, element, from_elements, with_rows};
-use crate::{Array, concatenate, s, scan, select, zeros};
+use crate::{Array, DType, Function, concatenate, custom_jvp, eye, s, scan, select, zeros};
 
 /// The lower factor of a symmetric matrix.
 pub(super) fn factor(a: &Array) -> Array {
-    lower(a)
+    let rule = |a: Array, da: Array| {
+        let l = factor(&a);
+        let divided = |x: &Array| Triangle::lower().solve(&l, x);
+        // This is y + y' for the lower triangular y whose product with `l` is the tangent.
+        let both = divided(&divided(&da).t());
+        let y = select(eye(l.shape()[0], DType::Bool), &both * 0.5, both.tril(-1));
+        let dl = l.matmul(y);
+        (l, dl)
+    };
+    custom_jvp(|a: Array| lower(&a), rule).call(a)
 }
 
 fn lower(a: &Array) -> Array {

@@ -2,7 +2,10 @@
 
 use super::Triangle;
 use super::blocks::{Blocks, LOOPED, UNROLLED, element, from_elements};
-use crate::{Array, DType, arange, concatenate, eye, full, ones, s, scan, select, stack};
+use crate::{
+    Array, DType, Function, arange, concatenate, custom_jvp, eye, full, ones, s, scan, select,
+    stack,
+};
 
 /// The rows of a matrix, taken in `order`, as the product of a lower and an upper triangle.
 struct Lu {
@@ -12,21 +15,52 @@ struct Lu {
 }
 
 pub(super) fn solve(a: &Array, b: &Array) -> Array {
-    Lu::of(a).solve(b)
+    let rule = |(a, b): (Array, Array), (da, db): (Array, Array)| {
+        let lu = Lu::of(&a);
+        let x = lu.solve(&b);
+        let dx = lu.solve(&(db - da.matmul(&x)));
+        (x, dx)
+    };
+    custom_jvp(|a: Array, b: Array| Lu::of(&a).solve(&b), rule).call((a, b))
 }
 
 pub(super) fn inverse(a: &Array) -> Array {
-    Lu::of(a).inverse()
+    let rule = |a: Array, da: Array| {
+        let x = inverse(&a);
+        let dx = -x.matmul(da).matmul(&x);
+        (x, dx)
+    };
+    custom_jvp(|a: Array| Lu::of(&a).inverse(), rule).call(a)
 }
 
 pub(super) fn log_determinant(a: &Array) -> (Array, Array) {
-    Lu::of(a).log_determinant()
+    let rule = |a: Array, da: Array| {
+        let lu = Lu::of(&a);
+        let (sign, logarithm) = lu.log_determinant();
+        let tangents = (sign.zeros_like(), (lu.inverse().t() * da).sum(..));
+        ((sign, logarithm), tangents)
+    };
+    custom_jvp(|a: Array| Lu::of(&a).log_determinant(), rule).call(a)
 }
 
 impl Lu {
     fn of(a: &Array) -> Self {
-        let (factors, order) = factor(a);
+        // Only derivatives of the second order and above come here, through the rules above.
+        let rule = |a: Array, da: Array| {
+            let lu = Self::of(&a);
+            let tangents = (lu.tangent(&da), lu.order.zeros_like());
+            ((lu.factors, lu.order), tangents)
+        };
+        let (factors, order) = custom_jvp(|a: Array| factor(&a), rule).call(a);
         Self { factors, order }
+    }
+
+    /// The change in the factors for a change `da` in the matrix.
+    fn tangent(&self, da: &Array) -> Array {
+        // With both triangles divided out, their own changes lie on either side of the diagonal.
+        let both = Triangle::upper().transposed().solve(&self.factors, &self.eliminate(da).t()).t();
+        let (below, above) = (both.tril(-1), both.triu(0));
+        self.factors.tril(-1).matmul(&below) + below + above.matmul(self.factors.triu(0))
     }
 
     /// The inverse of the lower triangle times the reordered rows of `b`.

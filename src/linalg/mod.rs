@@ -2,6 +2,7 @@
 //!
 //! The last two axes hold the matrices, and the leading axes broadcast. Integers become floats, and
 //! 16-bit floats are computed in f32. Systems are solved by substitution, never through an inverse.
+//! Derivatives of any order come from closed forms that reuse the factorisation.
 //!
 //! ```
 //! use traxis::linalg::{Triangle, cholesky, solve_triangular};

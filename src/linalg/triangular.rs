@@ -1,7 +1,7 @@
 //! Triangular systems. Every kind is turned into a lower one and solved by forward substitution.
 
 use super::blocks::{Blocks, LOOPED, UNROLLED, element, with_rows};
-use crate::{Array, arange, concatenate, s, scan, select, stack, zeros};
+use crate::{Array, Function, arange, concatenate, custom_jvp, s, scan, select, stack, zeros};
 
 /// Which part of a matrix [`solve_triangular`](super::solve_triangular) uses, and how.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,7 +44,12 @@ impl Triangle {
 }
 
 fn solve_lower(a: &Array, b: &Array, is_unit: bool) -> Array {
-    substitute(a, b, is_unit)
+    let rule = move |(a, b): (Array, Array), (da, db): (Array, Array)| {
+        let x = solve_lower(&a, &b, is_unit);
+        let rest = db - da.tril(-i32::from(is_unit)).matmul(&x);
+        (x, solve_lower(&a, &rest, is_unit))
+    };
+    custom_jvp(|a: Array, b: Array| substitute(&a, &b, is_unit), rule).call((a, b))
 }
 
 /// Every step is linear in `b`, so that reverse mode can transpose it.

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use ndarray::{Array2, ArrayD, Ix2, array};
 use traxis::linalg::*;
 use traxis::prelude::*;
-use traxis::testing::{check_close, check_vmap};
+use traxis::testing::{GradCheck, check_close, check_grads, check_vmap};
 
 use crate::support::*;
 
@@ -21,6 +21,11 @@ cases!(
     element_types,
     leading_axes_broadcast,
     under_maps,
+    derivatives_of_unrolled_sizes,
+    derivatives_of_looped_sizes,
+    gradients_of_halved_sizes,
+    gaussian_process_pinned_to_jax,
+    gradients_share_the_factorisation,
     bad_input
 );
 
@@ -278,6 +283,82 @@ fn under_maps() -> Result<()> {
     // The maps over leading axes do not come between a collective and the map it belongs to.
     let a = regular(&mut rng, &[3, 2], 2);
     check_close(vmap(|a: Array| psum(det(a), "i")).out_axes(None).call(&a), det(&a).sum(0))
+}
+
+fn derivatives_of_unrolled_sizes() -> Result<()> {
+    let mut rng = Rng::with_seed(8);
+    let (a, b) = (regular(&mut rng, &[2], 3), single(&random(&mut rng, 3, 2)));
+    let turned = a.roll(1, -2);
+    check_grads(|a: Array| cholesky(a), &a)?;
+    for triangle in [Triangle::upper(), Triangle::lower().unit_diagonal()] {
+        check_grads(|a: Array, b: Array| solve_triangular(a, b, triangle), (&a, &b))?;
+    }
+    check_grads(|a: Array, b: Array| solve(a, b), (&turned, &b))?;
+    check_grads(|a: Array| (inv(&a), slogdet(&a), det(a)), &turned)?;
+    GradCheck::new(|a: Array| slogdet(a).1).order(3).run(a.slice(s![0, ..2, ..2]).flip(0))?;
+    // The cofactors, which a singular matrix has too.
+    assert_elements(
+        grad(|a: Array| det(a)).call(single(&array![[1.0, 2.0], [3.0, 6.0]])),
+        [6f32, -3.0, -2.0, 1.0],
+    );
+    Ok(())
+}
+
+/// At a size that needs padding.
+fn derivatives_of_looped_sizes() -> Result<()> {
+    let mut rng = Rng::with_seed(9);
+    let (a, b) = (regular(&mut rng, &[], 9), single(&random(&mut rng, 9, 1)).ravel());
+    let order = if Device::default() == Device::cpu() || Device::default() == Device::reference() {
+        2
+    } else {
+        1
+    };
+    GradCheck::new(|a: Array| cholesky(a)).order(order).run(&a)?;
+    GradCheck::new(|a: Array, b: Array| (solve(&a, b), slogdet(a).1))
+        .order(order)
+        .run((a.roll(2, 0), &b))
+}
+
+/// The gradient of `b' inverse(a) b / 2` is the solution for `b`, and minus half its square for `a`.
+fn gradients_of_halved_sizes() -> Result<()> {
+    let (mut rng, n) = (Rng::with_seed(10), sizes()[sizes().len() - 1]);
+    let (a, b) = (regular(&mut rng, &[], n) / n, single(&random(&mut rng, n, 1)));
+    let energy = |(a, b): (Array, Array)| {
+        solve_triangular(cholesky(a), b, Triangle::lower()).square().sum(..) / 2
+    };
+    let (da, db) = jit(grad(energy)).call((&a, &b));
+    check_close(((&a + a.t()) / 2).matmul(&db), b)?;
+    check_close(da, outer(&db, &db) / -2)
+}
+
+fn gaussian_process_pinned_to_jax() -> Result<()> {
+    let x = linspace(0.0, 3.0, 12);
+    let y = (&x * 2).sin();
+    let kernel = |p: &Array| {
+        let [scale, length, noise] = [0, 1, 2].map(|i| p.slice_axis(0, i));
+        scale * (((x.expand_dims(1) - &x) / length).square() / -2).exp()
+            + noise * eye(12, DType::F32)
+    };
+    let by_cholesky = |p: Array| {
+        let l = cholesky(kernel(&p));
+        solve_triangular(&l, &y, Triangle::lower()).square().sum(0) / -2
+            - l.diagonal(0).log().sum(0)
+    };
+    let by_lu = |p: Array| (y.dot(solve(kernel(&p), &y)) + slogdet(kernel(&p)).1) / -2;
+    let p = Array::from([1.5f32, 0.7, 0.1]);
+    let expected = (full([], 4.6562786f32), Array::from([-1.162198f32, 4.7288656, -32.93416]));
+    check_close(jit(value_and_grad(by_cholesky)).call(&p), &expected)?;
+    check_close(jit(value_and_grad(by_lu)).call(&p), &expected)?;
+    let curvature = jit(hessian(by_cholesky)).call(&p).slice_axis(0, 1);
+    check_close(curvature, Array::from([2.5621598f32, -23.198017, -20.725775]))
+}
+
+/// Each factorisation of this size has one search for a pivot in its graph.
+fn gradients_share_the_factorisation() -> Result<()> {
+    let (a, b) = (eye(16, DType::F32), ones([5, 16, 1], DType::F32));
+    let graph = value_and_grad(|a: Array| solve(&a, &b).sum(..) + slogdet(a).1).trace(&a)?;
+    assert_eq!(traxis::graph::simplify(&graph)?.to_string().matches("argmax").count(), 1);
+    Ok(())
 }
 
 fn bad_input() -> Result<()> {
