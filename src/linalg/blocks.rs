@@ -23,10 +23,9 @@ pub(super) struct Blocks {
 }
 
 impl Blocks {
-    /// Blocks that can be unrolled, if few enough of them cover `rows`. Rows that could be unrolled
-    /// themselves are taken singly.
+    /// Blocks that can be unrolled, if few enough of them cover `rows`.
     pub fn of(rows: usize) -> Self {
-        let count = if rows <= UNROLLED { rows } else { rows.div_ceil(UNROLLED).min(TURNS) };
+        let count = rows.div_ceil(UNROLLED).min(TURNS);
         Self { count, size: rows.div_ceil(count) }
     }
 

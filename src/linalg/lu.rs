@@ -138,10 +138,18 @@ fn at_rows(columns: &Array, rows: &Array) -> Array {
 /// Rows stay where they are. That saves exchanging them, and keeps every column at one length.
 fn factor_columns(columns: &Array, free: &Array) -> (Array, Array) {
     match columns.shape()[0] {
-        1 => {
-            let row = select(free, columns.abs(), -1).argmax(1);
-            let scaled = columns / divisor(&at_rows(columns, &row));
-            (select(without(free, &row), scaled, columns), row)
+        width if width <= UNROLLED => {
+            let (mut rest, mut free) = (columns.clone(), free.clone());
+            let step = |_| {
+                let (own, later) = (rest.slice(s![..1, ..]), rest.slice(s![1.., ..]));
+                let row = select(&free, own.abs(), -1).argmax(1);
+                free = &free & arange(free.shape()[0]).ne(&row);
+                let own = select(&free, &own / divisor(&at_rows(&own, &row)), &own);
+                rest = select(&free, &later - at_rows(&later, &row) * &own, &later);
+                (own, row)
+            };
+            let (done, rows): (Vec<_>, Vec<_>) = (0..width).map(step).unzip();
+            (concatenate(done, 0), concatenate(rows, 0))
         }
         width if width <= LOOPED => {
             let blocks = Blocks::of(width);
@@ -167,17 +175,12 @@ fn factor_columns(columns: &Array, free: &Array) -> (Array, Array) {
 }
 
 fn without(free: &Array, rows: &Array) -> Array {
-    match rows.shape()[0] {
-        1 => free & arange(free.shape()[0]).ne(rows),
-        _ => free.at(rows).clip().set(false),
-    }
+    free.at(rows).clip().set(false)
 }
 
 /// `columns` once the `factored` ones, whose pivots are in `rows`, have been eliminated from them.
 fn updated(columns: &Array, factored: &Array, rows: &Array, free: &Array) -> Array {
     let lower = Triangle::upper().transposed().unit_diagonal();
     let upper = lower.solve(&at_rows(factored, rows), &at_rows(columns, rows).t()).t();
-    let rest = select(free, columns - upper.matmul(factored), columns);
-    // The row of a lone pivot is as it was.
-    if rows.shape()[0] == 1 { rest } else { rest.at((.., rows)).clip().set(upper) }
+    select(free, columns - upper.matmul(factored), columns).at((.., rows)).clip().set(upper)
 }
