@@ -3,9 +3,11 @@
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use ndarray::{Array2, ArrayD, Ix2, array};
+use traxis::Argument;
+use traxis::graph::simplify;
 use traxis::linalg::*;
 use traxis::prelude::*;
-use traxis::testing::{GradCheck, check_close, check_grads, check_vmap};
+use traxis::testing::{GradCheck, check_close, check_vmap};
 
 use crate::support::*;
 
@@ -285,17 +287,27 @@ fn under_maps() -> Result<()> {
     check_close(vmap(|a: Array| psum(det(a), "i")).out_axes(None).call(&a), det(&a).sum(0))
 }
 
+/// Higher orders add no new kind of operation, and take a GPU long to compile.
+fn check_derivatives<F: Function<M>, M>(
+    order: usize,
+    function: F,
+    point: impl Argument<Tree = F::Input>,
+) -> Result<()> {
+    let is_host = [Device::cpu(), Device::reference()].contains(&Device::default());
+    GradCheck::new(function).order(if is_host { order } else { 1 }).run(point)
+}
+
 fn derivatives_of_unrolled_sizes() -> Result<()> {
     let mut rng = Rng::with_seed(8);
     let (a, b) = (regular(&mut rng, &[2], 3), single(&random(&mut rng, 3, 2)));
     let turned = a.roll(1, -2);
-    check_grads(|a: Array| cholesky(a), &a)?;
+    check_derivatives(2, |a: Array| cholesky(a), &a)?;
     for triangle in [Triangle::upper(), Triangle::lower().unit_diagonal()] {
-        check_grads(|a: Array, b: Array| solve_triangular(a, b, triangle), (&a, &b))?;
+        check_derivatives(2, |a: Array, b: Array| solve_triangular(a, b, triangle), (&a, &b))?;
     }
-    check_grads(|a: Array, b: Array| solve(a, b), (&turned, &b))?;
-    check_grads(|a: Array| (inv(&a), slogdet(&a), det(a)), &turned)?;
-    GradCheck::new(|a: Array| slogdet(a).1).order(3).run(a.slice(s![0, ..2, ..2]).flip(0))?;
+    check_derivatives(2, |a: Array, b: Array| solve(a, b), (&turned, &b))?;
+    check_derivatives(2, |a: Array| (inv(&a), slogdet(&a), det(a)), &turned)?;
+    check_derivatives(3, |a: Array| slogdet(a).1, a.slice(s![0, ..2, ..2]).flip(0))?;
     // The cofactors, which a singular matrix has too.
     assert_elements(
         grad(|a: Array| det(a)).call(single(&array![[1.0, 2.0], [3.0, 6.0]])),
@@ -308,15 +320,8 @@ fn derivatives_of_unrolled_sizes() -> Result<()> {
 fn derivatives_of_looped_sizes() -> Result<()> {
     let mut rng = Rng::with_seed(9);
     let (a, b) = (regular(&mut rng, &[], 9), single(&random(&mut rng, 9, 1)).ravel());
-    let order = if Device::default() == Device::cpu() || Device::default() == Device::reference() {
-        2
-    } else {
-        1
-    };
-    GradCheck::new(|a: Array| cholesky(a)).order(order).run(&a)?;
-    GradCheck::new(|a: Array, b: Array| (solve(&a, b), slogdet(a).1))
-        .order(order)
-        .run((a.roll(2, 0), &b))
+    check_derivatives(2, |a: Array| cholesky(a), &a)?;
+    check_derivatives(2, |a: Array, b: Array| (solve(&a, b), slogdet(a).1), (a.roll(2, 0), &b))
 }
 
 /// The gradient of `b' inverse(a) b / 2` is the solution for `b`, and minus half its square for `a`.
@@ -353,11 +358,12 @@ fn gaussian_process_pinned_to_jax() -> Result<()> {
     check_close(curvature, Array::from([2.5621598f32, -23.198017, -20.725775]))
 }
 
-/// Each factorisation of this size has one search for a pivot in its graph.
 fn gradients_share_the_factorisation() -> Result<()> {
     let (a, b) = (eye(16, DType::F32), ones([5, 16, 1], DType::F32));
-    let graph = value_and_grad(|a: Array| solve(&a, &b).sum(..) + slogdet(a).1).trace(&a)?;
-    assert_eq!(traxis::graph::simplify(&graph)?.to_string().matches("argmax").count(), 1);
+    let searches = |graph| anyhow::Ok(simplify(&graph)?.to_string().matches("argmax").count());
+    let once = searches(jit(|a: Array| inv(a)).trace(&a)?)?;
+    let both = value_and_grad(|a: Array| solve(&a, &b).sum(..) + slogdet(a).1);
+    assert!(once > 0 && searches(both.trace(&a)?)? == once);
     Ok(())
 }
 
