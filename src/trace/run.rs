@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use quick_cache::sync::Cache;
 use smallvec::{SmallVec, smallvec};
 use traxis_lowering::{Device, Program, Value, Values};
+use traxis_primitives::ops::CustomRule;
 use traxis_primitives::{Builder, Graph, Primitive, Scalar, Types};
 
 use super::{Arrays, check_usable, is_tracing, source, stage, trace};
@@ -120,7 +121,29 @@ pub(crate) fn bind(primitive: Primitive, operands: &[Array]) -> Result<Arrays> {
 
 /// The results of a graph.
 pub(crate) fn call_graph(graph: Graph, operands: &[Array]) -> Result<Arrays> {
-    if is_tracing() { inline(&graph, operands) } else { execute(&Program::new(graph), operands) }
+    if is_tracing() {
+        return inline(&graph, operands);
+    }
+    execute(&Program::new(without_rules(graph)?), operands)
+}
+
+/// `graph` with each call that holds a closure replaced by its body. Closures compare by identity,
+/// so a graph that has just been traced with one would never find its compiled program.
+fn without_rules(graph: Graph) -> Result<Graph> {
+    fn body(primitive: &Primitive) -> Option<&Graph> {
+        let Primitive::Custom(custom) = primitive else { return None };
+        matches!(custom.rule, CustomRule::Jvp(_) | CustomRule::Vmap(_)).then_some(&custom.body)
+    }
+    if graph.find(&|equation| body(&equation.primitive).is_some()).is_none() {
+        return Ok(graph);
+    }
+    graph.rewritten(|builder, equation, operands| {
+        let primitive = equation.primitive.map_graphs(|graph| without_rules(graph.clone()))?;
+        match body(&primitive) {
+            Some(body) => Ok(builder.inline(body, operands)?.into()),
+            None => builder.apply(primitive, operands),
+        }
+    })
 }
 
 /// The results of a graph that is kept for further calls.

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use ndarray::{Array2, ArrayD, Ix2, array};
-use traxis::Argument;
 use traxis::graph::simplify;
 use traxis::linalg::*;
 use traxis::prelude::*;
 use traxis::testing::{GradCheck, check_close, check_vmap};
+use traxis::{Argument, Counts};
 
 use crate::support::*;
 
@@ -28,6 +28,7 @@ cases!(
     gradients_of_halved_sizes,
     gaussian_process_pinned_to_jax,
     gradients_share_the_factorisation,
+    repeated_calls_compile_once,
     bad_input
 );
 
@@ -364,6 +365,19 @@ fn gradients_share_the_factorisation() -> Result<()> {
     let once = searches(jit(|a: Array| inv(a)).trace(&a)?)?;
     let both = value_and_grad(|a: Array| solve(&a, &b).sum(..) + slogdet(a).1);
     assert!(once > 0 && searches(both.trace(&a)?)? == once);
+    Ok(())
+}
+
+fn repeated_calls_compile_once() -> Result<()> {
+    let a = regular(&mut Rng::with_seed(11), &[2], 2);
+    let compilations = || {
+        let before = Counts::thread();
+        solve(cholesky(&a), &a).wait()?;
+        grad(|a: Array| slogdet(a).1.sum(0)).call(&a).wait()?;
+        anyhow::Ok((Counts::thread() - before).compilations)
+    };
+    assert!(compilations()? > 0);
+    assert_eq!(compilations()?, 0);
     Ok(())
 }
 
