@@ -20,14 +20,17 @@ pub use diff::{
     value_and_grad_with_aux, vjp,
 };
 pub use function::{
-    Batch, Boxed, CustomVmap, Function, Jit, MapAxes, Pmap, Vmap, custom_vmap, jit, pmap, vmap,
+    Batch, Boxed, CustomVmap, Function, Jit, MapAxes, Pmap, Vmap, custom_vmap, jit, pmap,
+    replicate, shard, shard_over_grid, vmap,
 };
 pub use half::{bf16, f16};
 pub use ndarray::{NewAxis, s};
 pub use ops::*;
 pub use trace::Counts;
 pub use traxis_derive::Tree;
-pub use traxis_lowering::{Device, Plan};
+#[cfg(feature = "mpi")]
+pub use traxis_lowering::Cluster;
+pub use traxis_lowering::{Device, Plan, Sharding, Traffic};
 pub use traxis_primitives::{DType, Element};
 pub use tree::{Argument, Static, Tree};
 
@@ -45,7 +48,8 @@ pub mod prelude {
     pub use crate::control::*;
     pub use crate::ops::*;
     pub use crate::{
-        Array, Boxed, DType, Device, Function, MapAxes, NewAxis, Static, Tree, jit, pmap, s, vmap,
+        Array, Boxed, DType, Device, Function, MapAxes, NewAxis, Static, Tree, jit, pmap,
+        replicate, s, shard, shard_over_grid, vmap,
     };
     pub use crate::{
         checkpoint, grad, grad_with_aux, hessian, jacfwd, jacrev, jvp, stop_gradient,
@@ -60,6 +64,8 @@ mod manual {
     mod guide {}
     #[doc = include_str!("../docs/derivatives.md")]
     mod derivatives {}
+    #[doc = include_str!("../docs/devices.md")]
+    mod devices {}
     #[doc = include_str!("../docs/from-jax.md")]
     mod from_jax {}
     #[doc = include_str!("../docs/semantics.md")]

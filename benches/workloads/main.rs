@@ -2,6 +2,7 @@
 //!
 //! `cargo bench --bench workloads -- [NAME or GROUP ...] [--scale K] [--device D] [--json]`
 
+mod devices;
 mod inputs;
 mod probes;
 mod programs;
@@ -24,7 +25,8 @@ enum Backend {
 /// Checks each workload against the reference interpreter, then times it.
 #[derive(Parser)]
 struct Options {
-    /// Workloads or groups (default: all). `probes` measures the device's memory instead.
+    /// Workloads or groups (default: all). `probes` measures the device's memory instead, and `pmap`
+    /// the collectives on two devices.
     names: Vec<String>,
     /// Multiplies the leading extent of the inputs.
     #[arg(long, default_value_t = 1.0)]
@@ -107,6 +109,7 @@ fn main() -> Result<()> {
         |workload: &Workload, name: &String| name == workload.name || name == workload.group;
     for name in &options.names {
         match name.as_str() {
+            "pmap" => devices::run(&options, &device)?,
             "probes" => probes::run(&options, &device)?,
             _ => ensure!(
                 WORKLOADS.iter().any(|x| answers_to(x, name)),

@@ -23,4 +23,8 @@ mod schedule;
 mod target;
 
 pub use plan::Plan;
-pub use runtime::{Buffer, Device, Executable, Program, Value, Values, pmap_devices};
+#[cfg(feature = "mpi")]
+pub use runtime::Cluster;
+pub use runtime::{
+    Buffer, Device, Executable, Program, Sharding, Traffic, Value, Values, pmap_devices,
+};

@@ -3,14 +3,14 @@
 use std::fmt::{self, Display, Formatter};
 
 use indexmap::IndexSet;
-use traxis_primitives::ops::{Elementwise, Movement, Pmap, Print};
-use traxis_primitives::{Primitive, Scalar, Tuple, Type};
+use traxis_primitives::ops::{Collective, Elementwise, Movement, Print};
+use traxis_primitives::{NamedAxis, Primitive, Scalar, Tuple, Type};
 
 use crate::gpu::Shader;
 use crate::kernel::Slot;
 use crate::launch::{Arguments, Body, Entry};
 use crate::layout::Passing;
-use crate::runtime::Buffer;
+use crate::runtime::{Buffer, Spread};
 use crate::target::Target;
 
 #[derive(Clone, Copy)]
@@ -28,8 +28,8 @@ impl Operand {
 pub(crate) enum Action {
     /// Computes an argument of later kernels from scalars known at launch.
     Scalar(Elementwise),
-    /// The position of this device in its `pmap`.
-    DeviceIndex,
+    /// The index of this device along levels of its grid.
+    DeviceIndex(Vec<NamedAxis>),
     /// An array with no elements.
     Empty,
     View(Movement),
@@ -50,10 +50,10 @@ pub(crate) enum Action {
         entry: usize,
         arguments: Arguments,
     },
-    /// Gives every device of a `pmap` the operands of all, stacked.
-    Exchange,
+    /// Moves data between the devices of a grid.
+    Exchange(Collective),
     Pmap {
-        pmap: std::sync::Arc<Pmap>,
+        spread: Spread,
         plan: Plan,
     },
 }
@@ -173,7 +173,7 @@ impl Display for Plan {
                 step.inputs.iter().map(|operand| format!(" {operand}")).collect();
             let action = match &step.action {
                 Action::Scalar(op) => format!("scalar {}{operands}", Primitive::from(*op)),
-                Action::DeviceIndex => "device index".into(),
+                Action::DeviceIndex(axes) => format!("index among {}", Tuple(axes)),
                 Action::Empty => "empty".into(),
                 Action::View(movement) => {
                     format!("view {}{operands}", Primitive::from(movement.clone()))
@@ -182,13 +182,15 @@ impl Display for Plan {
                 Action::Launch { body: Body::Routine(routine), .. } => {
                     format!("{}{operands}", routine.algorithm())
                 }
-                Action::Exchange => format!("exchange{operands}"),
+                Action::Exchange(op) => {
+                    format!("exchange {}{operands}", Primitive::from(op.clone()))
+                }
                 Action::Constant(_) => "constant".into(),
                 Action::Overwrite => format!("take or copy{operands}"),
                 Action::Print(_) => format!("print{operands}"),
                 Action::Cond(_) => format!("cond{operands}"),
                 Action::While { .. } => format!("while{operands}"),
-                Action::Pmap { pmap, .. } => format!("pmap on {}{operands}", Tuple(&pmap.devices)),
+                Action::Pmap { spread, .. } => format!("pmap on {spread}{operands}"),
             };
             let nested: String = step
                 .action

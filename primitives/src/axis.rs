@@ -15,6 +15,11 @@ pub enum AxisLevel {
     Lane,
     /// The devices over which `pmap` spread those lanes.
     Device,
+    /// One level of a grid of devices, once nested `pmap`s are merged for running.
+    Grid {
+        /// The distance between neighbours along it, in row-major order of the grid.
+        stride: usize,
+    },
 }
 
 /// The axis of an enclosing map. It carries its size, so type rules need no environment.
@@ -40,6 +45,7 @@ impl fmt::Display for NamedAxis {
         let suffix = match self.level {
             AxisLevel::Lane => "",
             AxisLevel::Device => "@device",
+            AxisLevel::Grid { stride } => return write!(f, "devices({} by {stride})", self.size),
         };
         write!(f, "'{}'{suffix}", self.name.escape_debug())
     }

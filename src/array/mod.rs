@@ -156,7 +156,8 @@ impl Array {
         self.weak
     }
 
-    /// Where it lives; `None` if it is traced or has failed.
+    /// Where it lives, or the first device of its [`sharding`](Self::sharding); `None` if it is
+    /// traced or has failed.
     pub fn device(&self) -> Option<Device> {
         match self.value().ok()? {
             Value::Scalar(_) => Some(Device::default()),

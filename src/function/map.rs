@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use traxis_lowering::{Device, pmap_devices};
 use traxis_primitives::{Failure, Graph, Type};
 use traxis_transforms::{Map, VaryingResult};
@@ -35,7 +35,8 @@ pub fn vmap<F: Function<M>, M>(function: F) -> Vmap<F, M> {
 /// Like [`vmap`], with the lanes spread in equal blocks over devices. The results are the same.
 ///
 /// By default it runs on as many hardware GPUs as divide the lanes, else on the CPU; or on the back
-/// end that `TRAXIS_DEVICE` names. Its results are committed to the first of its devices.
+/// end that `TRAXIS_DEVICE` names. Its results stay on the devices that computed them, and
+/// a later `pmap` on those devices takes them with no transfer.
 ///
 /// ```
 /// use traxis::prelude::*;
@@ -56,7 +57,8 @@ pub fn pmap<F: Function<M>, M>(function: F) -> Pmap<F, M> {
 enum Placement {
     Nowhere,
     Default,
-    Devices(Vec<Device>),
+    /// With the extents of their grid.
+    Devices(Vec<Device>, Vec<usize>),
 }
 
 #[derive(Clone)]
@@ -67,6 +69,7 @@ struct Options {
     in_axes: MapAxes,
     out_axes: MapAxes,
     placement: Placement,
+    processes: usize,
 }
 
 impl Default for Options {
@@ -78,6 +81,7 @@ impl Default for Options {
             in_axes: 0.into(),
             out_axes: 0.into(),
             placement: Placement::Nowhere,
+            processes: 1,
         }
     }
 }
@@ -169,8 +173,34 @@ impl<F, M> Vmap<F, M> {
 
 impl<F, M> Pmap<F, M> {
     /// Chooses the devices. Their number must divide the lanes, and they must have one back end.
-    pub fn devices(mut self, devices: impl AsRef<[Device]>) -> Self {
-        self.options.placement = Placement::Devices(devices.as_ref().to_vec());
+    pub fn devices(self, devices: impl AsRef<[Device]>) -> Self {
+        self.grid(&devices, [devices.as_ref().len()])
+    }
+
+    /// Lays the devices out as a row-major grid. This map takes its first level, and each `pmap`
+    /// nested in it, with no devices of its own, takes the next.
+    ///
+    /// ```
+    /// use traxis::prelude::*;
+    ///
+    /// let columns = pmap(|x: Array| pargmax(x, ("i", "j"))).axis_name("j").out_axes(None);
+    /// let rows = pmap(columns).axis_name("i").out_axes(None);
+    /// let winner = rows.grid(Device::default().logical(6)?, [2, 3]);
+    /// assert_eq!(winner.call(Array::from([3, 1, 4, 1, 9, 5]).reshape([2, 3])).item::<i32>()?, 4);
+    /// # anyhow::Ok(())
+    /// ```
+    pub fn grid(mut self, devices: impl AsRef<[Device]>, extents: impl AsRef<[usize]>) -> Self {
+        let (devices, extents) = (devices.as_ref().into(), extents.as_ref().into());
+        self.options.placement = Placement::Devices(devices, extents);
+        self
+    }
+
+    /// Makes the axis span every process of `cluster`, in order of rank. Each process passes its
+    /// own lanes, as many as the others do, and gets their results. An argument that is not mapped
+    /// must be the same in all of them.
+    #[cfg(feature = "mpi")]
+    pub fn across(mut self, cluster: &crate::Cluster) -> Self {
+        self.options.processes = cluster.size();
         self
     }
 }
@@ -213,8 +243,13 @@ impl Options {
         };
         let leaves: Vec<Abstract> =
             arguments.abstracts()?.into_iter().zip(&in_axes).map(lane).collect();
-        let scope =
-            MapScope::new(self.name.clone(), *size, !matches!(self.placement, Placement::Nowhere))?;
+        let grid = match &self.placement {
+            Placement::Nowhere => None,
+            Placement::Default => Some(self.inherited_grid().unwrap_or_default()),
+            Placement::Devices(_, grid) => Some(grid.clone()),
+        };
+        let levels = grid.map(|grid| grid.into_iter().skip(1).collect());
+        let scope = MapScope::new(self.name.clone(), size.saturating_mul(self.processes), levels)?;
         Counts::add(1, 0);
         Ok((
             trace::trace(&arguments.structure, &leaves, vec![scope], &|x| function(x)?.narrowed())?,
@@ -222,30 +257,28 @@ impl Options {
         ))
     }
 
-    /// The devices of a `pmap`, unless it stays on those of an enclosing one.
-    fn devices(&self, lanes: usize) -> Result<Option<Vec<Device>>> {
-        let devices = match &self.placement {
+    /// The levels that an enclosing `pmap` leaves for one that chooses no devices.
+    fn inherited_grid(&self) -> Option<Vec<usize>> {
+        let levels = trace::maps_in_scope().into_iter().rev().find_map(|map| map.levels);
+        levels.filter(|_| self.processes == 1)
+    }
+
+    /// Where this process's `lanes` run, unless they are only batched.
+    fn place(&self, lanes: usize) -> Result<Option<traxis_transforms::Placement>> {
+        let (devices, grid) = match &self.placement {
             Placement::Nowhere => return Ok(None),
-            Placement::Default if trace::maps_in_scope().iter().any(|map| map.is_placed) => {
-                return Ok(None);
+            Placement::Default => match self.inherited_grid() {
+                Some(grid) if grid.is_empty() => return Ok(None),
+                Some(grid) => (Vec::new(), grid),
+                None => pmap_devices(lanes).map(|all| (all.clone(), vec![all.len()]))?,
+            },
+            Placement::Devices(devices, grid) => {
+                Device::check_grid(devices, grid)?;
+                (devices.clone(), grid.clone())
             }
-            Placement::Default => pmap_devices(lanes)?,
-            Placement::Devices(devices) => devices.clone(),
         };
-        for (index, device) in devices.iter().enumerate() {
-            device.logical(1)?;
-            ensure!(
-                !devices[..index].contains(device),
-                "{device} is listed twice; `device.logical(n)` makes n distinct ones"
-            );
-            let is_alike = device.id().backend == devices[0].id().backend;
-            ensure!(
-                is_alike,
-                "the devices of a pmap must have one back end, not {} and {device}",
-                devices[0]
-            );
-        }
-        Ok(Some(devices))
+        let devices = devices.iter().map(Device::id).collect();
+        Ok(Some(traxis_transforms::Placement { devices, grid, processes: self.processes }))
     }
 
     fn call(
@@ -266,12 +299,8 @@ impl Options {
         let axis = maps[0].axis();
         let map =
             Map { axis: &axis, in_axes: &in_axes, out_axes: &out_axes, source: trace::source() };
-        let mapped = match (self.devices(axis.size)?, self.chunk) {
-            (Some(devices), _) => traxis_transforms::pmap(
-                &graph,
-                &map,
-                &devices.iter().map(Device::id).collect::<Vec<_>>(),
-            ),
+        let mapped = match (self.place(axis.size / self.processes)?, self.chunk) {
+            (Some(placement), _) => traxis_transforms::pmap(&graph, &map, placement),
             (None, Some(chunk)) => traxis_transforms::vmap_in_chunks(&graph, &map, chunk),
             (None, None) => traxis_transforms::vmap(&graph, &map),
         };

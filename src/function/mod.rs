@@ -5,6 +5,7 @@ mod custom_vmap;
 mod jit;
 mod map;
 mod map_axes;
+mod shard;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub use custom_vmap::{Batch, CustomVmap, custom_vmap};
 pub use jit::{Jit, jit};
 pub use map::{Pmap, Vmap, pmap, vmap};
 pub use map_axes::MapAxes;
+pub use shard::{replicate, shard, shard_over_grid};
 
 use crate::trace::{self, Body, Counts, Traced};
 use crate::tree::{Flat, Parts};

@@ -48,7 +48,7 @@ pub(super) fn simulate_flat(
         Ok(Abstract { ty: Type::new(ty.dtype, &ty.shape[sizes.len()..]), weak })
     };
     let leaves = arguments.abstracts()?.into_iter().map(lane).collect::<Result<Vec<_>>>()?;
-    let scopes = axes.iter().map(|&(name, size)| MapScope::new(name.map(Into::into), size, false));
+    let scopes = axes.iter().map(|&(name, size)| MapScope::new(name.map(Into::into), size, None));
     let Traced { graph, closure, maps } =
         trace::trace(&arguments.structure, &leaves, scopes.collect::<Result<_>>()?, &|x| {
             function(x)?.narrowed()

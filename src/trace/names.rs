@@ -15,12 +15,12 @@ pub(crate) struct MapScope {
     /// The name that its body used, if no map in scope has one.
     adopted: Option<Arc<str>>,
     size: usize,
-    /// Whether it is a `pmap`.
-    pub is_placed: bool,
+    /// If it is a `pmap`, the levels of its grid that are left for those nested in it.
+    pub levels: Option<Vec<usize>>,
 }
 
 impl MapScope {
-    pub fn new(name: Option<Arc<str>>, size: usize, is_placed: bool) -> Result<Self> {
+    pub fn new(name: Option<Arc<str>>, size: usize, levels: Option<Vec<usize>>) -> Result<Self> {
         if let Some(name) = &name {
             ensure!(!name.is_empty(), "an axis name cannot be empty");
             ensure!(
@@ -28,7 +28,7 @@ impl MapScope {
                 "the axis name {name:?} is repeated: an enclosing map has it too; rename one of them"
             );
         }
-        Ok(Self { name, adopted: None, size, is_placed })
+        Ok(Self { name, adopted: None, size, levels })
     }
 
     /// Its axis. One with no name gets the empty name, which no collective can have.

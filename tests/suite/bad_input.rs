@@ -174,7 +174,7 @@ fn mistakes_in_devices() -> Result<()> {
     );
     assert_error(
         pmap(pmap(identity).devices(&devices)).devices(&devices[..2]).try_call(&x),
-        &["only one of nested pmaps"],
+        &["nested pmaps", ".grid("],
     );
     assert_error(Device::default().logical(0), &["1 to 64"]);
     Ok(())

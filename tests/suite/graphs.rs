@@ -54,7 +54,7 @@ fn graphs_print_at_every_stage() -> Result<()> {
         inputs v0:f32[4,2]
         v1:i32[2] = pmap on (cpu:0, cpu:0.1) v0
           inputs v0:f32[2,2]
-          v3:i32[] = device index
+          v3:i32[] = index among (devices(2 by 1),)
           v1:f32[2] v7:i32[2] = kernel over (i0<2)
             %0:f32 = v0[2*i1 + i0]
             %1 = reduce max over (i1<2) %0
@@ -70,8 +70,8 @@ fn graphs_print_at_every_stage() -> Result<()> {
             %11:i32 = add %5 %10
             v1[i0] = %2
             v7[i0] = %11
-          v8:f32[2,2] = exchange v1
-          v9:i32[2,2] = exchange v7
+          v8:f32[2,2] = exchange all_gather[axes=(devices(2 by 1),)] v1
+          v9:i32[2,2] = exchange all_gather[axes=(devices(2 by 1),)] v7
           v16:i32[2] = kernel over (i0<2)
             %0:f32 = v8[2*i1 + i0]
             %1 = reduce max over (i1<2) %0

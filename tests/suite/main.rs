@@ -36,6 +36,7 @@ mod order;
 mod random;
 mod random_programs;
 mod reductions;
+mod shards;
 mod support;
 mod surface;
 mod sweep;
@@ -62,6 +63,7 @@ const MODULES: &[&[Case]] = &[
     random::CASES,
     random_programs::CASES,
     reductions::CASES,
+    shards::CASES,
     surface::CASES,
     sweep::CASES,
     threads::CASES,

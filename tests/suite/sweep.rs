@@ -12,6 +12,8 @@ cases!(
     one_named_axis,
     two_named_axes,
     three_named_axes,
+    four_devices,
+    grids_of_devices,
     lanes_past_vector_and_workgroup_boundaries
 );
 
@@ -23,6 +25,10 @@ enum Schedule {
     Batched,
     /// Under `pmap` on this many devices: with one lane each, or split between devices and lanes.
     Devices(usize),
+    /// Under the `pmap` that lays out a grid of devices with these extents, and takes the first.
+    Grid([usize; 2]),
+    /// Under a `pmap` that takes the second.
+    Nested,
 }
 
 /// Every reduction over `axes`, and every other collective over the names among them.
@@ -45,6 +51,7 @@ fn reductions(x: &Array, axes: &Axes, names: &[&str]) -> Vec<Array> {
         results.extend([
             all_gather(x, names, 0),
             shifted,
+            ppermute(x, names, (0..lanes).map(|from| (from, lanes - 1 - from))),
             all_to_all(&row, names, 0, 0),
             psum_scatter(row, names, 0),
         ]);
@@ -61,14 +68,15 @@ fn nested(
     let Some((&(axis, schedule), inner)) = nest.split_first() else { return Ok(body(x)) };
     let position = inner.iter().filter(|(other, _)| *other < axis).count();
     let lane = |x: Array| nested(&x, inner, body);
+    let map = pmap(lane).axis_name(NAMES[axis]).in_axes(position).out_axes(position);
+    let devices = |count| Device::default().logical(count);
     match schedule {
         Schedule::Batched => {
             vmap(lane).axis_name(NAMES[axis]).in_axes(position).out_axes(position).try_call(x)
         }
-        Schedule::Devices(count) => {
-            let map = pmap(lane).axis_name(NAMES[axis]).devices(Device::default().logical(count)?);
-            map.in_axes(position).out_axes(position).try_call(x)
-        }
+        Schedule::Devices(count) => map.devices(devices(count)?).try_call(x),
+        Schedule::Grid(grid) => map.grid(devices(grid[0] * grid[1])?, grid).try_call(x),
+        Schedule::Nested => map.try_call(x),
     }
 }
 
@@ -146,6 +154,21 @@ fn two_named_axes() -> Result<()> {
 
 fn three_named_axes() -> Result<()> {
     sweep(&[4, 2, 4], 1)
+}
+
+fn four_devices() -> Result<()> {
+    check(&mut Rng::with_seed(5), &[12], &[(0, Schedule::Devices(4))])
+}
+
+fn grids_of_devices() -> Result<()> {
+    use Schedule::{Batched, Grid, Nested};
+    let mut rng = Rng::with_seed(6);
+    for grid in [[2, 2], [2, 3], [1, 2], [2, 1], [1, 1]] {
+        check(&mut rng, &[4, 6], &[(0, Grid(grid)), (1, Nested)])?;
+    }
+    check(&mut rng, &[2, 3], &[(1, Grid([3, 2])), (0, Nested)])?;
+    check(&mut rng, &[2, 3, 4], &[(2, Grid([2, 2])), (1, Batched), (0, Nested)])?;
+    check(&mut rng, &[2, 3, 4], &[(1, Batched), (0, Grid([2, 2])), (2, Nested)])
 }
 
 fn lanes_past_vector_and_workgroup_boundaries() -> Result<()> {

@@ -2,6 +2,7 @@
 //!
 //! - [`vmap`] gives a graph a batch axis, and turns that axis's collectives into positional ops.
 //! - [`pmap`] substitutes a (device, lane) pair for an axis, and batches the lanes.
+//! - [`per_device`] merges the `pmap`s on one grid into the graph that each device runs.
 //! - [`localize`] rewrites collectives across devices as local work around an exchange.
 //! - [`jvp`] and [`Linearization`] differentiate, forwards and in reverse.
 //! - [`simplify`] folds constants, merges common subexpressions and drops dead code.
@@ -13,6 +14,7 @@ mod autodiff;
 mod batching;
 mod chunks;
 mod dead_code;
+mod grid;
 mod lanes;
 mod localize;
 mod order;
@@ -22,8 +24,9 @@ mod simplify;
 pub use autodiff::{Linearization, jvp};
 pub use batching::{Map, VaryingResult, vmap};
 pub use chunks::{lift_axis_indices, vmap_in_chunks};
+pub use grid::{Cuts, PerDevice, per_device};
 pub use lanes::{mask_lanes, select_branches, while_any};
 pub use localize::localize;
 pub use order::{break_sort_ties, extract_sort_keys};
-pub use placement::pmap;
+pub use placement::{Placement, pmap};
 pub use simplify::simplify;

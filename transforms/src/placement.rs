@@ -7,27 +7,44 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use traxis_primitives::ops::{Custom, CustomRule, DeviceId, Dot, Fold, Pmap, Reduce, Rule};
-use traxis_primitives::{Axis, AxisLevel, Builder, Equation, Graph, NamedAxis, Primitive, Source};
+use traxis_primitives::{
+    Axis, AxisLevel, Builder, Equation, Graph, NamedAxis, Primitive, Source, Type,
+};
 
 use crate::{Map, vmap};
 
-/// The graph that runs `body` in every lane of `map`, in equal blocks on `devices`.
-pub fn pmap(body: &Graph, map: &Map<'_>, devices: &[DeviceId]) -> Result<Graph> {
-    let (size, count) = (map.axis.size, devices.len());
+/// Where a `pmap` runs.
+pub struct Placement {
+    /// This process's devices; none if the grid is part of an enclosing `pmap`'s.
+    pub devices: Vec<DeviceId>,
+    /// The extents of their grid: this map's level, then those of the `pmap`s nested in it.
+    pub grid: Vec<usize>,
+    /// The number of processes, each with such a grid and an equal part of the lanes.
+    pub processes: usize,
+}
+
+/// The graph that runs `body` in this process's lanes of `map`, in equal blocks on the devices.
+pub fn pmap(body: &Graph, map: &Map<'_>, placement: Placement) -> Result<Graph> {
+    let Placement { devices, grid, processes } = placement;
+    let (size, count) = (map.axis.size, grid[0] * processes);
     ensure!(
         count > 0 && size % count == 0,
         "{count} devices do not divide the {size} lanes of pmap; use a count that does, or pad"
     );
-    let spans_several = |equation: &Equation| matches!(&equation.primitive, Primitive::Pmap(inner) if inner.devices.len() > 1);
+    let conflicts = |equation: &Equation| match &equation.primitive {
+        Primitive::Pmap(inner) if processes > 1 => !inner.devices.is_empty(),
+        Primitive::Pmap(inner) => devices.len() > 1 && inner.devices.len() * inner.processes > 1,
+        _ => false,
+    };
     ensure!(
-        count == 1 || body.find(&spans_several).is_none(),
-        "only one of nested pmaps may span several devices; give the other one device, or use vmap"
+        body.find(&conflicts).is_none(),
+        "nested pmaps cannot each choose devices; give them all to the outermost with `.grid(..)`"
     );
     // Batching the whole axis first makes its errors the same for any number of devices.
     let whole = vmap(body, map)?;
     let device = NamedAxis { size: count, level: AxisLevel::Device, ..map.axis.clone() };
     let block = if count == 1 {
-        whole.clone()
+        whole
     } else {
         let lane = NamedAxis { size: size / count, ..map.axis.clone() };
         let split = substitute(body, map.axis, &[device.clone(), lane.clone()], map.source)?;
@@ -35,19 +52,30 @@ pub fn pmap(body: &Graph, map: &Map<'_>, devices: &[DeviceId]) -> Result<Graph> 
     };
     let placed = Pmap {
         axis: device,
-        devices: devices.to_vec(),
+        devices,
+        nested: grid[1..].to_vec(),
+        processes,
         in_axes: map.in_axes.to_vec(),
         out_axes: map.out_axes.to_vec(),
         body: block.with_captures(0),
     };
     let mut builder = Builder::new(map.source);
-    let inputs = builder.inputs(whole.input_types());
+    let own = |(ty, axis): (Type, &Option<usize>)| match *axis {
+        Some(axis) => ty.with_axis(axis, size / processes),
+        None => ty,
+    };
+    let inputs = builder.inputs(body.input_types().into_iter().zip(map.in_axes).map(own));
     let outputs = builder.apply(placed, &inputs)?;
     Ok(builder.finish(outputs).with_captures(body.captures()))
 }
 
 /// `graph` with `old` replaced by the axes `new`, in place in every list that names it.
-fn substitute(graph: &Graph, old: &NamedAxis, new: &[NamedAxis], source: Source) -> Result<Graph> {
+pub(crate) fn substitute(
+    graph: &Graph,
+    old: &NamedAxis,
+    new: &[NamedAxis],
+    source: Source,
+) -> Result<Graph> {
     let expand = |axis: &NamedAxis| if axis == old { new.to_vec() } else { vec![axis.clone()] };
     let expand_axis = |axis: &Axis| match axis {
         Axis::Named(named) => expand(named).into_iter().map(Axis::Named).collect(),

@@ -10,6 +10,7 @@ use traxis_primitives::{Element, Shape, Tensor, Type, with_element};
 use super::Device;
 use super::device::Backend;
 use super::host::HostMemory;
+use super::shards::Shards;
 #[cfg(feature = "gpu")]
 use crate::gpu::GpuMemory;
 use crate::layout::Layout;
@@ -18,6 +19,7 @@ pub(super) enum Memory {
     Host(HostMemory),
     #[cfg(feature = "gpu")]
     Gpu(GpuMemory),
+    Shards(Shards),
 }
 
 #[derive(Clone)]
@@ -79,7 +81,7 @@ impl Buffer {
         &self.0.ty
     }
 
-    /// Where it lives.
+    /// Where it lives: the first of its devices, if it has several.
     pub fn device(&self) -> Device {
         self.0.device
     }
@@ -91,11 +93,14 @@ impl Buffer {
 
     /// Waits until the elements are computed.
     pub fn wait(&self) -> Result<()> {
-        self.device().submit(true)
+        self.blocks().iter().try_for_each(|block| block.device().submit(true))
     }
 
     /// `movement` applied without a copy, unless no strides describe the result.
     pub fn view(&self, movement: &Movement) -> Result<Option<Buffer>> {
+        if self.shards().is_some() {
+            return self.whole()?.view(movement);
+        }
         let ty = movement.output_type(self.ty())?;
         ty.check_limits()?;
         let moved = self.0.layout.moved(&self.ty().shape, movement, &ty.shape);
@@ -119,7 +124,7 @@ impl Buffer {
             "cannot read {ty} as {wanted}; ask for {}, or convert with `astype`",
             ty.dtype
         );
-        self.strided()
+        self.whole()?.strided()
     }
 
     /// Like [`Self::host_view`], for any `T` that [`HostMemory::elements`] allows.
@@ -140,11 +145,34 @@ impl Buffer {
     fn host_memory(&self) -> Result<&HostMemory> {
         match &*self.0.memory {
             Memory::Host(memory) => Ok(memory),
-            #[cfg(feature = "gpu")]
-            Memory::Gpu(_) => {
+            _ => {
                 anyhow::bail!("the array is on {}; copy it with `to_ndarray`", self.device())
             }
         }
+    }
+
+    /// The bytes of a contiguous host array.
+    pub(super) fn bytes(&self) -> &[u8] {
+        let (memory, size) = (self.host_memory().expect("a host array"), self.ty().dtype.size());
+        &memory.elements()[self.0.offset * size..][..self.ty().size() * size]
+    }
+
+    /// The dense array of type `ty` that starts `skip` elements into this contiguous host array.
+    pub(super) fn section(&self, ty: &Type, skip: usize) -> Buffer {
+        let (memory, layout) = (self.0.memory.clone(), Layout::dense(&ty.shape));
+        let offset = self.0.offset + skip;
+        Self(Arc::new(View { memory, device: self.device(), ty: ty.clone(), layout, offset }))
+    }
+
+    /// This host array as one of the host device `device`.
+    pub(super) fn shared(&self, device: Device) -> Buffer {
+        Self(Arc::new(View { device, ..(*self.0).clone() }))
+    }
+
+    /// A dense host array that starts as zeros, and whose bytes `fill` then writes.
+    pub(super) fn filled(ty: &Type, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Buffer> {
+        let memory = HostMemory::filled(ty.size() * ty.dtype.size(), fill)?;
+        Ok(Self::dense(Memory::Host(memory), ty, Device::cpu()))
     }
 
     /// The address of the first element of a host array.

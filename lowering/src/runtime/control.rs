@@ -56,6 +56,10 @@ pub(super) fn cond(
         .iter_mut()
         .map(|frame| frame.take_operands(step))
         .collect::<Result<SmallVec<[_; 1]>>>()?;
+    if frames.len() > 1 {
+        // Every device must be at work before the host waits for the first.
+        code[0].submit()?;
+    }
     let choices = operands
         .iter_mut()
         .map(|operands| number(&operands.remove(0)))
@@ -108,6 +112,9 @@ pub(super) fn repeat(
             condition,
             running.iter().map(|(frame, values)| (frames[*frame].position, values.clone())),
         )?;
+        if holds.len() > 1 {
+            code[0].submit()?;
+        }
         for (place, holds) in holds.iter().enumerate().rev() {
             if number(&holds[0])? == 0 || max_turns == Some(turn) {
                 let (frame, values) = running.remove(place);

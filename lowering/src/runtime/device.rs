@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::ops::Sub;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use traxis_primitives::ops::DeviceId;
-use traxis_primitives::{DType, Source};
+use traxis_primitives::{DType, Source, Tuple, Type};
 
 use super::host::HostMemory;
 #[cfg(feature = "gpu")]
@@ -31,6 +32,40 @@ struct State {
     id: DeviceId,
     backend: Backend,
     allocated: AtomicUsize,
+    /// The fields of its [`Traffic`], in order.
+    traffic: [AtomicUsize; 3],
+}
+
+impl State {
+    fn leak(id: DeviceId, backend: Backend) -> Device {
+        let (allocated, traffic) = Default::default();
+        Device(Box::leak(Box::new(State { id, backend, allocated, traffic })))
+    }
+}
+
+/// What has reached a device from elsewhere. Subtract two readings to see what a call moved.
+///
+/// CPU devices count as if each had memory of its own, although they share it and copy less.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// The bytes that collectives brought from other devices.
+    pub exchanged_bytes: usize,
+    /// The pieces that those bytes came in: one from each sender in each exchange.
+    pub messages: usize,
+    /// The bytes of operands, blocks and constants that were not here when they were needed.
+    pub transferred_bytes: usize,
+}
+
+impl Sub for Traffic {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            exchanged_bytes: self.exchanged_bytes - earlier.exchanged_bytes,
+            messages: self.messages - earlier.messages,
+            transferred_bytes: self.transferred_bytes - earlier.transferred_bytes,
+        }
+    }
 }
 
 /// Somewhere that arrays live and programs run: the CPU, a GPU, or the reference interpreter.
@@ -121,6 +156,50 @@ impl Device {
         self.0.allocated.fetch_add(bytes, Ordering::Relaxed);
     }
 
+    /// What has reached this device so far, for all threads.
+    pub fn traffic(&self) -> Traffic {
+        let [exchanged_bytes, messages, transferred_bytes] =
+            self.0.traffic.each_ref().map(|count| count.load(Ordering::Relaxed));
+        Traffic { exchanged_bytes, messages, transferred_bytes }
+    }
+
+    pub(super) fn count_exchange(&self, messages: usize, piece: &Type) {
+        let [bytes, count, _] = &self.0.traffic;
+        bytes.fetch_add(messages * piece.size() * piece.dtype.size(), Ordering::Relaxed);
+        count.fetch_add(messages, Ordering::Relaxed);
+    }
+
+    pub(super) fn count_transfer(&self, ty: &Type) {
+        let [.., bytes] = &self.0.traffic;
+        bytes.fetch_add(ty.size() * ty.dtype.size(), Ordering::Relaxed);
+    }
+
+    /// Checks that `devices` can work together as a grid of these extents.
+    #[doc(hidden)]
+    pub fn check_grid(devices: &[Device], grid: &[usize]) -> Result<()> {
+        ensure!(!devices.is_empty(), "0 devices are listed; give at least one");
+        let places = grid.iter().try_fold(1usize, |places, &extent| places.checked_mul(extent));
+        ensure!(
+            !grid.is_empty() && places == Some(devices.len()),
+            "{} devices do not fill a grid of {}; give one or more extents with that product",
+            devices.len(),
+            Tuple(grid)
+        );
+        for (index, device) in devices.iter().enumerate() {
+            device.backend()?;
+            ensure!(
+                !devices[..index].contains(device),
+                "{device} is listed twice; `device.logical(n)` makes n distinct ones"
+            );
+            ensure!(
+                device.id().backend == devices[0].id().backend,
+                "devices that work together must have one back end, not {} and {device}",
+                devices[0]
+            );
+        }
+        Ok(())
+    }
+
     /// Gives back the freed buffers that the device keeps for reuse.
     pub fn trim(&self) -> Result<()> {
         #[cfg(feature = "gpu")]
@@ -147,7 +226,7 @@ impl Device {
             "gpu" => bail!("traxis was built without its `gpu` feature"),
             _ => Backend::Interpreter,
         };
-        open.push(Device(Box::leak(Box::new(State { id, backend, allocated: 0.into() }))));
+        open.push(State::leak(id, backend));
         Ok(open[open.len() - 1])
     }
 
@@ -232,11 +311,7 @@ impl Default for Device {
             known.and_then(|backend| Device::open(first(backend))).unwrap_or_else(|error| {
                 let backend =
                     Backend::Missing(format!("TRAXIS_DEVICE is {choice:?}, but {error:#}"));
-                Device(Box::leak(Box::new(State {
-                    id: first("missing"),
-                    backend,
-                    allocated: 0.into(),
-                })))
+                State::leak(first("missing"), backend)
             })
         });
         *DEFAULT

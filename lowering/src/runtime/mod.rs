@@ -1,12 +1,19 @@
 //! Devices, their memory, and running plans on them.
 
 mod buffer;
+#[cfg(feature = "mpi")]
+mod cluster;
 mod control;
 mod device;
+mod exchange;
 mod execute;
 mod host;
 mod pool;
 mod program;
+mod shards;
+#[cfg(feature = "cpu-jit")]
+mod shared_host;
+mod team;
 mod transfer;
 
 use anyhow::Result;
@@ -14,9 +21,13 @@ use smallvec::SmallVec;
 use traxis_primitives::{Scalar, Tensor, Type};
 
 pub use buffer::Buffer;
-pub use device::{Device, pmap_devices};
+#[cfg(feature = "mpi")]
+pub use cluster::Cluster;
+pub use device::{Device, Traffic, pmap_devices};
 pub(crate) use pool::{Pool, size_class};
 pub use program::{Executable, Program};
+pub use shards::Sharding;
+pub(crate) use team::Spread;
 
 /// An operand or result of a program.
 #[derive(Clone)]

@@ -11,6 +11,7 @@ use traxis_primitives::ops::DeviceId;
 use traxis_primitives::{Equation, Graph, Primitive, Tensor, Type, interpret};
 
 use super::execute::Compiled;
+use super::team::Team;
 use super::{Buffer, Device, Value, Values};
 use crate::gpu::Profile;
 use crate::layout::Passing;
@@ -79,7 +80,7 @@ impl Program {
     /// The program that computes `graph`. Programs with equal graphs share their compiled code.
     pub fn new(graph: Graph) -> Self {
         let first_device = |equation: &Equation| match &equation.primitive {
-            Primitive::Pmap(pmap) => Some(pmap.devices[0]),
+            Primitive::Pmap(pmap) => pmap.devices.first().copied(),
             _ => None,
         };
         let placement =
@@ -151,7 +152,7 @@ impl Program {
             None
         } else {
             let plan = self.plan(device, operands)?;
-            let compiled = Compiled::new(&plan, vec![device])?;
+            let compiled = Compiled::new(&plan, Arc::new(Team::alone(vec![device])))?;
             Some((plan, compiled))
         };
         let executable = Arc::new(Executable { key: key.clone(), code });

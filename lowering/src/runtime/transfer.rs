@@ -2,6 +2,7 @@
 //! the host. Nothing here computes on them.
 
 use std::borrow::Cow;
+use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -31,13 +32,16 @@ impl Buffer {
         }
     }
 
-    /// This array on `device`. Host devices share memory; any other move makes a dense copy.
+    /// This array on `device` alone. Host devices share memory; any other move makes a dense copy.
     pub fn to(&self, device: Device) -> Result<Buffer> {
         device.backend()?;
         if self.device() == device {
-            Ok(self.clone())
+            self.whole().cloned()
+        } else if let Some(shards) = self.shards() {
+            shards.joined()?.to(device)
         } else if self.can_share_with(device) {
-            Ok(Self(Arc::new(View { device, ..(*self.0).clone() })))
+            device.count_transfer(self.ty());
+            Ok(self.shared(device))
         } else {
             self.dense_on(device)
         }
@@ -45,20 +49,39 @@ impl Buffer {
 
     /// This array in host memory.
     pub fn to_host(&self) -> Result<Buffer> {
-        if self.device().is_host() { Ok(self.clone()) } else { self.download() }
+        match self.shards() {
+            Some(shards) => shards.joined()?.to_host(),
+            None if self.device().is_host() => Ok(self.clone()),
+            None => self.download(),
+        }
+    }
+
+    /// This array in host memory, in row-major order.
+    pub(super) fn contiguous_on_host(&self) -> Result<Buffer> {
+        let host = self.to_host()?;
+        if host.is_contiguous() { Ok(host) } else { Self::join(&[host], 0, self.ty()) }
+    }
+
+    /// This contiguous host array on `device`, for a caller that does its own counting.
+    pub(super) fn delivered(&self, device: Device) -> Result<Buffer> {
+        if device.is_host() { Ok(self.shared(device)) } else { self.upload(device) }
+    }
+
+    fn is_contiguous(&self) -> bool {
+        self.0.layout.is_contiguous(&self.ty().shape)
     }
 
     pub(super) fn is_dense_on(&self, device: Device) -> bool {
         self.device() == device
             && (device.is_host() || !self.0.layout.shifted)
-            && self.0.layout.is_contiguous(&self.ty().shape)
+            && self.is_contiguous()
     }
 
     /// This array as a dense one that nothing else can see, so that a kernel may update it.
     pub(super) fn into_exclusive(mut self) -> Result<Buffer> {
         let is_sole_owner =
             Arc::get_mut(&mut self.0).is_some_and(|view| Arc::get_mut(&mut view.memory).is_some());
-        if is_sole_owner && self.is_dense_on(self.device()) {
+        if is_sole_owner && self.shards().is_none() && self.is_dense_on(self.device()) {
             Ok(self)
         } else {
             self.copy_by_kernel()
@@ -67,18 +90,18 @@ impl Buffer {
 
     /// This array on `device`, in row-major order from the start of its memory.
     pub(super) fn dense_on(&self, device: Device) -> Result<Buffer> {
-        if self.can_share_with(device) && self.is_dense_on(self.device()) {
+        let can_share = self.can_share_with(device);
+        if self.shards().is_some() || can_share && self.is_dense_on(self.device()) {
             return self.to(device);
         }
-        if self.device() == device && !device.interprets() {
-            return self.copy_by_kernel();
+        if can_share && !device.interprets() {
+            return self.to(device)?.copy_by_kernel();
         }
         device.target()?.check_array(self.ty())?;
-        let mut host = self.to_host()?;
-        if !host.0.layout.is_contiguous(&self.ty().shape) {
-            host = Self::join(&[host], 0, self.ty())?;
+        if self.device() != device {
+            device.count_transfer(self.ty());
         }
-        if device.is_host() { host.to(device) } else { host.upload(device) }
+        self.contiguous_on_host()?.delivered(device)
     }
 
     fn copy_by_kernel(&self) -> Result<Buffer> {
@@ -108,19 +131,37 @@ impl Buffer {
                 ArrayViewMutD::from_shape(&ty.shape[..], bytemuck::cast_slice_mut::<_, T>(bytes))?;
             let blocks = whole.axis_chunks_iter_mut(Axis(axis), ty.shape[axis] / parts.len());
             blocks.zip(parts).try_for_each(|(mut block, part)| {
-                block.assign(&part.to_host()?.strided()?);
+                block.assign(&part.strided()?);
                 Ok(())
             })
         }
-        let memory =
-            HostMemory::filled(ty.size() * ty.dtype.size(), |bytes| match ty.dtype.size() {
-                _ if bytes.is_empty() => Ok(()),
-                1 => fill::<u8>(bytes, parts, axis, ty),
-                2 => fill::<u16>(bytes, parts, axis, ty),
-                4 => fill::<u32>(bytes, parts, axis, ty),
-                _ => fill::<u64>(bytes, parts, axis, ty),
-            })?;
-        Ok(Self::dense(Memory::Host(memory), ty, Device::cpu()))
+        let parts = &parts.iter().map(Buffer::to_host).collect::<Result<Vec<_>>>()?;
+        let is_leading = ty.shape[..axis].iter().all(|&extent| extent == 1);
+        if is_leading && ty.size() > 0 && parts.iter().all(Buffer::is_contiguous) {
+            return Self::concatenated(parts, ty);
+        }
+        Self::filled(ty, |bytes| match ty.dtype.size() {
+            _ if bytes.is_empty() => Ok(()),
+            1 => fill::<u8>(bytes, parts, axis, ty),
+            2 => fill::<u16>(bytes, parts, axis, ty),
+            4 => fill::<u32>(bytes, parts, axis, ty),
+            _ => fill::<u64>(bytes, parts, axis, ty),
+        })
+    }
+
+    /// The host array of type `ty` with the elements of each contiguous host array in turn, or with
+    /// zeros if there is none. Parts that already lie in that order are not copied.
+    pub(super) fn concatenated(parts: &[Buffer], ty: &Type) -> Result<Buffer> {
+        let follows = |one: &Buffer, next: &Buffer| {
+            Arc::ptr_eq(&one.0.memory, &next.0.memory)
+                && one.0.offset + one.ty().size() == next.0.offset
+        };
+        if let Some(first) = parts.first().filter(|_| parts.is_sorted_by(follows)) {
+            return Ok(first.section(ty, 0));
+        }
+        Self::filled(ty, |mut bytes| {
+            Ok(parts.iter().try_for_each(|x| bytes.write_all(x.bytes()))?)
+        })
     }
 }
 
@@ -128,11 +169,8 @@ impl Buffer {
 impl Buffer {
     /// A copy of this contiguous host array, with narrow elements widened to a word each.
     fn upload(&self, device: Device) -> Result<Buffer> {
-        fn bytes<T: Element>(buffer: &Buffer) -> Result<&[u8]> {
-            Ok(bytemuck::cast_slice(buffer.strided::<T>()?.to_slice().expect("it is contiguous")))
-        }
         let (copy, dtype) = (Self::allocate(self.ty(), device)?, self.ty().dtype);
-        let bytes = traxis_primitives::with_element!(dtype, T => bytes::<T>(self)?);
+        let bytes = self.bytes();
         let widen = |element: &[u8]| {
             let bits = element.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
             (super::scalar_word(traxis_primitives::Scalar::from_bits(dtype, bits)) as u32)

@@ -17,14 +17,14 @@ mod sorted_scatter;
 use anyhow::{Result, anyhow, bail};
 use traxis_primitives::ops::{Collective, Pmap};
 use traxis_primitives::{Atom, AxisLevel, Equation, Graph, Primitive, Type, Var, VarMap};
-use traxis_transforms::{localize, simplify};
+use traxis_transforms::{localize, per_device, simplify};
 
 use crate::kernel::{Kernel, Slot};
 use crate::launch::{Arguments, Binding, Body, Entry};
 use crate::layout::{Layout, Passing};
 use crate::plan::{Action, Operand, Plan, Step};
 use crate::routines::{Routine, dot, order};
-use crate::runtime::{Buffer, Device};
+use crate::runtime::{Buffer, Device, Sharding, Spread};
 use crate::target::Target;
 use analysis::Analysis;
 use expand::expand;
@@ -47,8 +47,8 @@ impl<'a> Place<'a> {
     /// Whether `pmap` is just a `vmap` here: it has one device, and that is this one, or this is
     /// the body of a `pmap` on several.
     fn absorbs(&self, pmap: &Pmap) -> bool {
-        pmap.devices.len() == 1
-            && (self.devices.len() > 1 || pmap.devices[0] == self.devices[0].id())
+        let is_here = |&id| self.devices.len() > 1 || id == self.devices[0].id();
+        pmap.axis.size == 1 && pmap.devices.len() <= 1 && pmap.devices.iter().all(is_here)
     }
 }
 
@@ -200,9 +200,7 @@ impl Planner<'_> {
                 self.branches(std::slice::from_ref(&custom.body), &inputs)?
             }
             Primitive::Print(print) => Action::Print(print.clone()),
-            Primitive::Pmap(pmap) => {
-                Action::Pmap { plan: self.pmap(pmap, &inputs)?, pmap: pmap.clone() }
-            }
+            Primitive::Pmap(pmap) => self.pmap(pmap, &inputs)?,
             _ if self.plan.slots[outputs[0].0].0.size() == 0 => Action::Empty,
             Primitive::Dot(op) => return dot::plan(self, op, &inputs, &outputs),
             Primitive::Order(op) => return order::plan(self, op, &inputs, outputs[0]),
@@ -212,8 +210,8 @@ impl Planner<'_> {
             Primitive::Scatter(_) => Action::Overwrite,
             Primitive::Elementwise(op) => Action::Scalar(*op),
             Primitive::Movement(movement) => Action::View(movement.clone()),
-            Primitive::Collective(Collective::AxisIndex(_)) => Action::DeviceIndex,
-            Primitive::Collective(Collective::AllGather(_)) => Action::Exchange,
+            Primitive::Collective(Collective::AxisIndex(axes)) => Action::DeviceIndex(axes.clone()),
+            Primitive::Collective(op) => Action::Exchange(op.clone()),
             other => bail!("{} should have been expanded or fused", other.name()),
         };
         let inputs = match action {
@@ -225,30 +223,28 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn pmap(&self, pmap: &Pmap, inputs: &[Operand]) -> Result<Plan> {
-        let devices =
-            pmap.devices.iter().map(|&id| Device::open(id)).collect::<Result<Vec<_>>>()?;
+    /// Blocks are dense, as those of a sharded array are. An operand that is not dense cannot be
+    /// one, so host devices read it where it lies.
+    fn pmap(&self, pmap: &Pmap, inputs: &[Operand]) -> Result<Action> {
+        let program = per_device(pmap)?;
+        let spread = Spread::new(pmap, &program)?;
+        let devices = &spread.team.devices;
         let shares_memory = self.place.devices[0].is_host() && devices[0].is_host();
-        let passing = |((operand, axis), block): ((&Operand, &Option<usize>), Type)| {
-            let Operand::Slot(slot) = operand else { return None };
-            let (ty, layout) = (&self.plan.slots[slot.0].0, self.plan.slots[slot.0].1.as_ref()?);
-            match *axis {
-                _ if !shares_memory => Some(Layout::dense(&block.shape)),
-                Some(axis) => {
-                    Some(layout.moved(&ty.shape, &pmap.block(&ty.shape, axis, 0), &block.shape)?.0)
-                }
-                None => Some(layout.clone()),
+        let passing = |((operand, sharding), block): ((&Operand, &Sharding), Type)| {
+            let (ty, layout) = &self.plan.slots[operand.slot()?.0];
+            let layout = layout.as_ref()?;
+            if !shares_memory || layout.is_contiguous(&ty.shape) {
+                return Some(Layout::dense(&block.shape));
             }
+            Some(layout.moved(&ty.shape, &sharding.first_block(&ty.shape), &block.shape)?.0)
         };
-        let inputs: Vec<Passing> =
-            inputs.iter().zip(&pmap.in_axes).zip(pmap.body.input_types()).map(passing).collect();
+        let blocks = inputs.iter().zip(&spread.inputs).zip(program.body.input_types());
+        let inputs: Vec<Passing> = blocks.map(passing).collect();
         // A plan that is only printed may be for another target than its device's.
-        let target = if shares_memory {
-            self.place.target.clone()
-        } else {
-            Device::common_target(&devices)?
-        };
-        schedule(&localize(&pmap.body, &pmap.axis)?, &inputs, &Place::new(target, &devices))
+        let target =
+            if shares_memory { self.place.target.clone() } else { Device::common_target(devices)? };
+        let plan = schedule(&localize(&program.body)?, &inputs, &Place::new(target, devices))?;
+        Ok(Action::Pmap { spread, plan })
     }
 
     /// The plan, with each slot released after its last use.

@@ -32,8 +32,13 @@ impl fmt::Display for DeviceId {
 pub struct Pmap {
     /// The axis over the devices, which is free in the body.
     pub axis: NamedAxis,
-    /// One device for each member of the axis.
+    /// This process's devices, as a row-major grid whose first level is the axis. A `pmap` that is a
+    /// later level of an enclosing one's grid has none.
     pub devices: Vec<DeviceId>,
+    /// The extents of the grid's later levels, which `pmap`s nested in the body take in turn.
+    pub nested: Vec<usize>,
+    /// The number of processes that the axis spans. Operands and results are this process's part.
+    pub processes: usize,
     /// For each operand, the axis cut into blocks, or `None` to give every device all of it.
     pub in_axes: Vec<Option<usize>>,
     /// For each result, the axis along which blocks are joined, or `None` if all are equal.
@@ -45,12 +50,24 @@ pub struct Pmap {
 impl Pmap {
     /// The same placement of another body with the same signature.
     pub fn with_body(&self, body: Graph) -> Self {
-        let (axis, devices) = (self.axis.clone(), self.devices.clone());
-        Self { axis, devices, in_axes: self.in_axes.clone(), out_axes: self.out_axes.clone(), body }
+        Self {
+            axis: self.axis.clone(),
+            devices: self.devices.clone(),
+            nested: self.nested.clone(),
+            processes: self.processes,
+            in_axes: self.in_axes.clone(),
+            out_axes: self.out_axes.clone(),
+            body,
+        }
+    }
+
+    /// The number of blocks that this process cuts an operand into.
+    pub fn blocks(&self) -> usize {
+        self.axis.size / self.processes
     }
 
     /// The slice that takes the block of `device` from an operand of this shape, cut along `axis`.
-    pub fn block(&self, shape: &[usize], axis: usize, device: usize) -> Movement {
+    fn block(&self, shape: &[usize], axis: usize, device: usize) -> Movement {
         let len = shape[axis] / self.axis.size;
         Movement::slice_axis(shape, axis, Span::new(device * len, len))
     }
@@ -61,7 +78,13 @@ impl Pmap {
             Tuple(&axes.iter().map(name).collect::<Vec<_>>()).to_string()
         };
         let (in_axes, out_axes) = (text(&self.in_axes), text(&self.out_axes));
-        let devices = Tuple(&self.devices);
+        let mut devices = Tuple(&self.devices).to_string();
+        if !self.nested.is_empty() {
+            devices += &format!(" nested={}", Tuple(&self.nested));
+        }
+        if self.processes > 1 {
+            devices += &format!(" processes={}", self.processes);
+        }
         format!("axis={} devices={devices} in_axes={in_axes} out_axes={out_axes}", self.axis)
     }
 
@@ -71,7 +94,7 @@ impl Pmap {
         let join = |(mut ty, axis): (Type, &Option<usize>)| {
             if let Some(axis) = *axis {
                 ensure!(axis < ty.rank(), "axis {axis} is out of range for {ty}");
-                ty.shape[axis] *= self.axis.size;
+                ty.shape[axis] *= self.blocks();
             }
             Ok(ty)
         };
@@ -79,7 +102,8 @@ impl Pmap {
     }
 
     pub(crate) fn output_types(&self, operands: &[Type]) -> Result<Types> {
-        ensure!(self.devices.len() == self.axis.size, "pmap needs one device for each block");
+        let grid = self.blocks() * self.nested.iter().product::<usize>();
+        ensure!([0, grid].contains(&self.devices.len()), "pmap needs one device for each block");
         let expected = self.joined(self.body.input_types(), &self.in_axes)?;
         ensure!(*operands == *expected, "pmap takes {}, not {}", Tuple(&expected), Tuple(operands));
         self.joined(self.body.output_types(), &self.out_axes)
@@ -91,6 +115,7 @@ impl Pmap {
         operands: &PerLane,
         types: &[Type],
     ) -> Result<PerLane> {
+        ensure!(self.processes == 1, "the interpreter cannot span processes; use the CPU or a GPU");
         let count = self.axis.size;
         let blocks = |operands: &[Tensor], device| {
             let block = |(x, axis): (&Tensor, &Option<usize>)| match *axis {

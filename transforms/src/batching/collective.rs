@@ -1,8 +1,12 @@
 //! The batching rules of the collectives that are not reductions.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
-use traxis_primitives::ops::{BinaryOp, Collective, CompareOp};
-use traxis_primitives::{Atom, Builder, DType, NamedAxis, Primitive, Scalar, Shape, Tensor, Type};
+use traxis_primitives::ops::{Assemble, BinaryOp, Collective, CompareOp, Coordinate, Gather};
+use traxis_primitives::{
+    Atom, AxisLevel, Builder, DType, NamedAxis, Primitive, Scalar, Shape, Tensor, Type,
+};
 
 use super::{Batched, Batcher};
 
@@ -32,7 +36,11 @@ impl Batcher<'_> {
             return Ok(Batched::along(self.builder.type_of(result).rank() - 1, result));
         };
         let around = Around { before: &op.axes()[..place], after: &op.axes()[place + 1..] };
+        // Gathering is free among lanes, but not among devices.
+        let is_spread = op.lanes() > 0 && op.axes().iter().any(|x| x.level != AxisLevel::Lane);
         match op {
+            Collective::AllToAll(_) if is_spread => self.all_to_all(&around, operands[0]),
+            Collective::Permute(_, pairs) if is_spread => self.permute(&around, pairs, operands[0]),
             Collective::AxisIndex(_) => Ok(Batched::along(0, self.axis_index(&around)?)),
             Collective::AllGather(_) => Ok(Batched::shared(self.all_gather(&around, operands[0])?)),
             Collective::Permute(..) | Collective::AllToAll(_) => {
@@ -75,6 +83,91 @@ impl Batcher<'_> {
         let ordered = self.builder.move_axis(split, 2, 1)?;
         self.builder.reshape(ordered, &with(&[before * size * after]))
     }
+
+    /// Each member of the other names sends each of the rest what all of its lanes have for theirs.
+    fn all_to_all(&mut self, around: &Around<'_>, x: Batched) -> Result<Batched> {
+        let (size, shape) = (self.axis.size, self.lane_type(x).shape);
+        let with = |leading: &[usize]| [leading, &shape[1..]].concat();
+        let (before, after) = (lanes(around.before), lanes(around.after));
+        let (x, builder) = (self.place(x, 0)?, &mut *self.builder);
+        let x = builder.reshape(x, &with(&[size, before, size, after]))?;
+        let x = builder.move_axis(x, 2, 3)?;
+        let x = builder.move_axis(x, 0, 2)?;
+        // The receiver's other names, the sending lane, the receiving lane.
+        let x = builder.reshape(x, &with(&[before * after, size, size]))?;
+        let x = builder.single(Collective::AllToAll(around.others()), &[x])?;
+        let x = builder.reshape(x, &with(&[before, after, size, size]))?;
+        let x = builder.move_axis(x, 2, 1)?;
+        Ok(Batched::along(1, builder.reshape(x, &with(&[before * size * after, size]))?))
+    }
+
+    /// Sends only the lanes that leave their *block*, a member of the other names: one permutation
+    /// of blocks for each distance that some lane goes.
+    fn permute(
+        &mut self,
+        around: &Around<'_>,
+        pairs: &[(usize, usize)],
+        x: Batched,
+    ) -> Result<Batched> {
+        let (size, after, others) = (self.axis.size, lanes(around.after), around.others());
+        let blocks = lanes(&others);
+        let locate = |at: usize| (at / (size * after) * after + at % after, at / after % size);
+        // For each lane of each block, its row among those that the block has or receives.
+        let mut sources = vec![-1; blocks * size];
+        let mut rounds = BTreeMap::<usize, Vec<Vec<(usize, usize)>>>::new();
+        for ((from, lane), (to, target)) in pairs.iter().map(|x| (locate(x.0), locate(x.1))) {
+            match (to + blocks - from) % blocks {
+                0 => sources[to * size + target] = lane as i32,
+                distance => {
+                    let sends = rounds.entry(distance).or_insert_with(|| vec![Vec::new(); blocks]);
+                    sends[from].push((lane, to * size + target));
+                }
+            }
+        }
+        let (x, builder) = (self.place(x, 0)?, &mut *self.builder);
+        let own = builder.single(Collective::AxisIndex(others.clone()), &[])?;
+        let (mut parts, mut rows) = (vec![x], size);
+        for (distance, sends) in rounds {
+            let width = sends.iter().map(Vec::len).max().unwrap_or(0);
+            let mut picks = vec![0; blocks * width];
+            for (from, sends) in sends.iter().enumerate() {
+                for (row, &(lane, target)) in sends.iter().enumerate() {
+                    (picks[from * width + row], sources[target]) =
+                        (lane as i32, (rows + row) as i32);
+                }
+            }
+            let picks = table_row(builder, &picks, blocks, own)?;
+            let outgoing = take_rows(builder, x, picks)?;
+            let senders = (0..blocks).filter(|&from| !sends[from].is_empty());
+            let pairs = senders.map(|from| (from, (from + distance) % blocks)).collect();
+            parts.push(builder.single(Collective::Permute(others.clone(), pairs), &[outgoing])?);
+            rows += width;
+        }
+        let all = builder.single(Assemble::Concatenate(0), &parts)?;
+        let sources = table_row(builder, &sources, blocks, own)?;
+        let (sent, ty) = (take_rows(builder, all, sources)?, builder.type_of(x));
+        let has_sender = builder.compare(CompareOp::Ge, sources, Scalar::from(0).into())?;
+        let has_sender = builder.stretch(has_sender, &ty.shape)?;
+        Ok(Batched::along(0, builder.select(has_sender, sent, Scalar::zero(ty.dtype).into())?))
+    }
+}
+
+/// Row `index` of the table with this many `rows`.
+fn table_row(builder: &mut Builder, table: &[i32], rows: usize, index: Atom) -> Result<Atom> {
+    let ty = Type::new(DType::I32, &[rows, table.len() / rows]);
+    let table = Tensor::new(&ty, table.iter().map(|&x| Scalar::from(x)));
+    let table = builder.single(Primitive::Constant(table), &[])?;
+    builder.index_axis(table, 0, index)
+}
+
+/// The slices of `x` along its first axis that the vector `rows` lists.
+fn take_rows(builder: &mut Builder, x: Atom, rows: Atom) -> Result<Atom> {
+    let mut space = builder.type_of(x).shape;
+    space[0] = builder.type_of(rows).size();
+    let rows = builder.reshape(rows, &[&space[..1], &vec![1; space.len() - 1]].concat())?;
+    let along = (1..space.len()).map(Coordinate::Along);
+    let coordinates = [Coordinate::Index].into_iter().chain(along).collect();
+    builder.single(Gather { coordinates, space }, &[x, rows])
 }
 
 /// A permutation of lanes, as each lane picking its part from all of them. Gathering all lanes of
