@@ -3,6 +3,7 @@
 //! `cargo bench --bench workloads -- [NAME or GROUP ...] [--scale K] [--device D] [--json]`
 
 mod devices;
+mod gradients;
 mod inputs;
 mod probes;
 mod programs;
@@ -25,8 +26,8 @@ enum Backend {
 /// Checks each workload against the reference interpreter, then times it.
 #[derive(Parser)]
 struct Options {
-    /// Workloads or groups (default: all). `probes` measures the device's memory instead, and `pmap`
-    /// the collectives on two devices.
+    /// Workloads or groups (default: all), or other measurements: `probes` of the device's memory,
+    /// `eager` calls, `gradients`, and `pmap` on two devices.
     names: Vec<String>,
     /// Multiplies the leading extent of the inputs.
     #[arg(long, default_value_t = 1.0)]
@@ -111,6 +112,7 @@ fn main() -> Result<()> {
         match name.as_str() {
             "pmap" => devices::run(&options, &device)?,
             "probes" => probes::run(&options, &device)?,
+"gradients" => gradients::run(&options, &device)?,
             _ => ensure!(
                 WORKLOADS.iter().any(|x| answers_to(x, name)),
                 "no workload or group is called {name:?}"

@@ -112,7 +112,7 @@ fn gravity(x: &Array) -> Array {
     vmap(|a: Array| vmap(|b: Array| pull(&a, &b)).call(x).sum(0)).call(x)
 }
 
-fn attention(q: &Array, k: &Array, v: &Array) -> Array {
+pub fn attention(q: &Array, k: &Array, v: &Array) -> Array {
     nn::softmax(q.matmul(k.t()) * 0.125, -1).matmul(v)
 }
 
