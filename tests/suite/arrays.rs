@@ -12,6 +12,7 @@ use traxis::prelude::*;
 use crate::support::*;
 
 cases!(
+    division_by_constants_is_exact,
     every_type_survives_a_round_trip,
     ndarrays_of_any_layout_move_in,
     slices_match_ndarray,
@@ -209,6 +210,26 @@ fn computation_follows_committed_data() -> Result<()> {
         let sum = loose.to(&device) + &loose;
         assert_eq!((sum.device(), (&sum * 2).device()), (Some(device), Some(device)));
         assert_elements(sum, [2, 6, 4, 8]);
+    }
+    Ok(())
+}
+
+/// A divisor that is known becomes shifts and products.
+fn division_by_constants_is_exact() -> Result<()> {
+    for dtype in dtypes().filter(|dtype| dtype.is_integer() && dtype.size() >= 4) {
+        let values = edge_values(dtype);
+        let inputs = [from_scalars(dtype, &[values.len()], values)];
+        let program = |x: &[Array]| {
+            let divisors = [2, 3, 7, 64, 641, i32::MAX, -1, -8, -7, i32::MIN]
+                .into_iter()
+                .filter(|&n| n > 0 || dtype.is_signed());
+            divisors.flat_map(|n| [x[0].trunc_div(n), x[0].fmod(n)]).collect::<Vec<_>>()
+        };
+        let actual = jit(|x: Vec<Array>| program(&x)).try_call(&inputs[..])?;
+        actual
+            .iter()
+            .zip(on_reference(program, &inputs)?)
+            .try_for_each(|(x, y)| check_same(x, &y))?;
     }
     Ok(())
 }

@@ -30,7 +30,7 @@ fn operands_that_do_not_fit() -> Result<()> {
     assert_error((&n + Array::from([1u32])).wait(), &["i32", "u32", "astype"]);
     assert_error((&n + (1i64 << 40)).wait(), &["1099511627776 does not fit i32"]);
     assert_error(jit(|n: Array, k: Array| n + k).try_call((&n, 1i64 << 40)), &["does not fit i32"]);
-    assert_error((&x & &x).wait(), &["integers or bool", "f32[2,3]"]);
+    assert_error((&x & x.clone()).wait(), &["integers or bool", "f32[2,3]"]);
     assert_error(select(&x, 1, 2).wait(), &["condition", "f32[2,3]"]);
     assert_error(x.sum(2).wait(), &["axis 2 is out of range", "f32[2,3]"]);
     assert_error(x.max([1, -1]).wait(), &["axis 1 is repeated"]);

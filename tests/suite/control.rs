@@ -10,6 +10,7 @@ use traxis::{Batch, Counts, custom_vmap};
 use crate::support::*;
 
 cases!(
+    scans_along_rows_of_every_size,
     lanes_go_their_own_ways,
     lanes_keep_their_predicate_in_the_graph,
     long_loops_are_not_cut_short,
@@ -316,5 +317,30 @@ fn mistakes_name_the_leaf_and_both_types() -> Result<()> {
     assert_error(reduce(&x, 0, 0, |a, b| stack([a, b], 0).sum(0)).wait(), &["elementwise"]);
     assert_error(reduce(&x, 0, 0, |a, b| a / b).wait(), &["(i32[],)", "(f32[],)"]);
     assert_error(jit(|x: Array| debug_print("{} {}", x)).try_call(&x), &["2 `{}`", "1 arrays"]);
+    Ok(())
+}
+
+/// Sizes on both sides of the squares that the CPU transposes.
+fn scans_along_rows_of_every_size() -> Result<()> {
+    let mut rng = fastrand::Rng::with_seed(5);
+    let program = |x: &[Array]| {
+        let step = |(h, n): (Array, Array), (u, k): (Array, Array)| {
+            ((&h + &u, n ^ &k), (h - u, k, Array::from(7)))
+        };
+        let rows = |u: Array, k: Array| {
+            let ((_, forward), (_, backward)) =
+                (scan(step, (0.0, 0), (&u, &k)), scan_reverse(step, (1.0, 0), (u.flip(0), &k)));
+            vec![forward.0, forward.1, forward.2, backward.0, backward.1, k.cummax(0)]
+        };
+        vmap(rows).call((&x[0], &x[1]))
+    };
+    for shape in [[4, 8], [8, 7], [8, 8], [17, 35], [40, 16]] {
+        let inputs = [DType::F32, DType::I32].map(|dtype| small(&mut rng, dtype, &shape));
+        let actual = jit(|x: Vec<Array>| program(&x)).try_call(&inputs[..])?;
+        actual
+            .iter()
+            .zip(on_reference(program, &inputs)?)
+            .try_for_each(|(x, y)| check_same(x, &y))?;
+    }
     Ok(())
 }

@@ -6,7 +6,7 @@ use ndarray::array;
 use traxis::graph::simplify;
 use traxis::prelude::*;
 use traxis::testing::{GradCheck, check_close, check_grads};
-use traxis::{custom_jvp, custom_vjp, nn, random, tree};
+use traxis::{nn, random, tree};
 
 use crate::support::*;
 

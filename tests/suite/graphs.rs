@@ -92,6 +92,7 @@ fn graphs_print_at_every_stage() -> Result<()> {
 }
 
 fn simplification_folds_merges_and_prunes() -> Result<()> {
+    #[expect(clippy::erasing_op, reason = "a product with 0 is not 0 for every float")]
     let f = jit(|x: Array| {
         let _unused = x.sum(0);
         let six = (full([3, 2], 2.0) * 3).t();
@@ -161,10 +162,7 @@ fn rows_and_nests_are_one_kernel() -> Result<()> {
     });
     let nearest = vmap(|query: Array| (query - &x).square().sum(1).argmin(0));
     for (plan, bytes) in [(normalise.plan(&x)?, 4 * x.size()), (nearest.plan(&x)?, 4 * 300)] {
-        assert!(
-            plan.bytes_written() <= bytes * 21 / 20 || plan.to_string().contains("until"),
-            "{plan}"
-        );
+        assert!(plan.bytes_written() <= bytes * 21 / 20, "{plan}");
     }
     assert_eq!(normalise.plan(&x)?.kernel_count(), 1);
     Ok(())

@@ -1,5 +1,6 @@
-//! One suite for every device. Each case runs on the reference, the CPU and wgpu, in a process of
-//! its own with `TRAXIS_DEVICE` set, so cases are written as users write programs.
+//! One suite for every device. Each case runs on the reference, the CPU by each instruction
+//! selector, and wgpu. It has a process of its own with `TRAXIS_DEVICE` set, so cases are written as
+//! users write programs.
 //!
 //! With no adapter the GPU cases are ignored, unless `TRAXIS_REQUIRE_GPU=1`.
 
@@ -82,7 +83,9 @@ fn child(case: &str) -> std::io::Result<Command> {
 }
 
 fn run(case: &str, device: &str) -> Result<(), Failed> {
-    let output = child(case)?.env("TRAXIS_DEVICE", device).output()?;
+    let (device, is_portable) = if device == "portable" { ("cpu", "1") } else { (device, "0") };
+    let output =
+        child(case)?.env("TRAXIS_DEVICE", device).env("TRAXIS_PORTABLE", is_portable).output()?;
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     if output.status.success() { Ok(()) } else { Err(format!("{}\n{text}", output.status).into()) }
 }
@@ -95,7 +98,7 @@ fn main() -> anyhow::Result<ExitCode> {
     }
     let runs_gpu =
         env::var("TRAXIS_REQUIRE_GPU").is_ok_and(|value| value == "1") || Device::gpu().is_ok();
-    let trials = ["reference", "cpu", "gpu"].into_iter().flat_map(|device| {
+    let trials = ["reference", "cpu", "portable", "gpu"].into_iter().flat_map(|device| {
         cases().map(move |&(case, _)| {
             let trial = Trial::test(case.replacen("suite", device, 1), move || run(case, device));
             trial.with_ignored_flag(device == "gpu" && !runs_gpu)

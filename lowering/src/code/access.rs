@@ -22,7 +22,7 @@ impl<'a> Scope<'a> {
             && (!self.code.machine.aligned_vectors || is_aligned())
     }
 
-    fn address(&self, slot: Slot, index: &Index, dtype: DType, lane: usize) -> Address {
+    pub(super) fn address(&self, slot: Slot, index: &Index, dtype: DType, lane: usize) -> Address {
         let (machine, stride) = (self.code.machine, self.lane_stride(index));
         let mut start = self.variable_part(index, if stride.is_some() { 0 } else { lane });
         if machine.aligned_vectors && self.entry.buffers[slot.0].shifted {

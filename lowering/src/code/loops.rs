@@ -1,13 +1,15 @@
 //! The loops inside a kernel: passes and rows, run serially, in vectors or by a team of threads.
 
 use super::{Scope, State, Val};
-use crate::kernel::{Axis, AxisSet, NodeId, Pass, Store, volume};
+use crate::kernel::{Axis, AxisSet, Kernel, NodeId, Pass, Store, volume};
 
 /// A float sum adds at most this many terms before it starts a fresh accumulator.
 const BLOCK: usize = 256;
 
-/// A loop this short is unrolled, if its kernel is small.
-const UNROLLED: usize = 8;
+/// A loop of a pass is unrolled up to this many turns and nodes in all, or in a serial kernel up to
+/// `SERIAL_TURNS` whatever its size.
+const UNROLLED: (usize, usize) = (32, 512);
+const SERIAL_TURNS: usize = 8;
 
 /// For each axis that is vectorised, its number of lanes. Of nested loops only the outermost is.
 pub(crate) type Lanes = Vec<(Axis, usize)>;
@@ -188,11 +190,10 @@ impl<'a> Scope<'a> {
         body: &dyn Fn(Val<'a>, State<'a>) -> State<'a>,
     ) -> State<'a> {
         let (code, block) = (self.code, (BLOCK / terms).max(1));
-        // Unrolling also makes constant the indices into a loop's state, which is in registers.
-        let is_small = terms == 1
-            && (turns * self.kernel.nodes.len() <= 64 * UNROLLED || self.kernel.is_serial());
-        if let Some((start, end)) =
-            start.as_index().zip(end.as_index()).filter(|_| turns <= UNROLLED && is_small)
+        if let Some((start, end)) = start
+            .as_index()
+            .zip(end.as_index())
+            .filter(|_| terms == 1 && self.kernel.unrolls(turns))
         {
             return (start..end)
                 .step_by(stride)
@@ -225,6 +226,15 @@ fn has_tail(pass: &Pass, lanes: usize) -> bool {
     let sizes =
         [pass.axes[pass.axes.len() - 1].size as i64, limit.map_or(0, |limit| limit.constant)];
     sizes.iter().any(|size| size % lanes as i64 != 0)
+}
+
+impl Kernel {
+    /// Whether a pass's innermost loop is unrolled if it has this many turns. Its loads can then
+    /// leave the loops around it, and its indices into a loop's state, in registers, are constant.
+    pub fn unrolls(&self, turns: usize) -> bool {
+        turns <= UNROLLED.0 && turns * self.nodes.len() <= UNROLLED.1
+            || turns <= SERIAL_TURNS && self.is_serial()
+    }
 }
 
 impl Pass {

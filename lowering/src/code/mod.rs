@@ -11,6 +11,7 @@ mod combine;
 mod loops;
 mod recur;
 mod scope;
+mod squares;
 mod value;
 
 use smallvec::SmallVec;

@@ -27,8 +27,10 @@ impl<'a> Scope<'a> {
             scope
         };
         let Some(condition) = *condition else {
+            let turns = turns.expect("a loop ends somehow");
+            let (done, initial) = self.run_squares((*axis, turns), &at, &stores, next, initial);
             return code.for_range(
-                (code.index(0), code.index(turns.expect("a loop ends somehow")), 1),
+                (code.index(done), code.index(turns), 1),
                 initial,
                 &|turn, values| {
                     let mut scope = at(turn, &values);

@@ -23,6 +23,8 @@ pub(crate) struct Scope<'a> {
     pub team: Option<&'a dyn Team<'a>>,
     /// Whether this thread makes the stores it reaches.
     pub live: Val<'a>,
+    /// The side of the squares of 32-bit numbers that the machine transposes quickly, or 1.
+    pub square: usize,
     positions: Vec<(Axis, Val<'a>)>,
     /// The bound axis that stands for a run of consecutive points, and their number.
     pub(super) vector: Option<(Axis, usize)>,
@@ -39,6 +41,7 @@ impl<'a> Scope<'a> {
             lanes,
             team: None,
             live: code.constant(true),
+            square: 1,
             positions: Vec::new(),
             vector: None,
             known: vec![smallvec![]; kernel.nodes.len()],

@@ -2,7 +2,7 @@
 
 use traxis_primitives::DType;
 
-use super::shape::{Shape, TILE_ROWS, Tiling};
+use super::shape::{Shape, TILE_ROWS, Tiling, register_lanes};
 use crate::code::{Builder, Cells, Code, Input, Machine, Scope, State, Val};
 use crate::kernel::{Axis, AxisSet, Kernel};
 use crate::launch::Entry;
@@ -13,6 +13,7 @@ pub(crate) const MACHINE: Machine =
 pub(super) fn generate(kernel: &Kernel, entry: &Entry, shape: &Shape) -> Code {
     let code = Builder::new(MACHINE);
     let mut scope = Scope::new(&code, kernel, entry, &shape.lanes);
+    scope.square = register_lanes();
     let results = scope.results();
     match shape.order.get(shape.cut) {
         None => scope.finish_point(),

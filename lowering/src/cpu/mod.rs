@@ -1,17 +1,25 @@
 //! The CPU back end: a JIT that emits explicit vectors and shares tasks among threads.
 //!
-//! [`shape`] chooses the loops, [`generate`] writes them as vector code, and [`cranelift`] selects
-//! instructions for it.
+//! [`shape`] chooses the loops, [`generate`] writes them as vector code, and [`x86`] or
+//! [`cranelift`] selects instructions for it.
 
 #[cfg(feature = "cpu-jit")]
 mod cranelift;
 #[cfg(feature = "cpu-jit")]
+mod function;
+#[cfg(feature = "cpu-jit")]
 mod generate;
+#[cfg(feature = "cpu-jit")]
+mod packing;
 #[cfg(feature = "cpu-jit")]
 mod routine;
 mod shape;
 #[cfg(feature = "cpu-jit")]
 mod threads;
+#[cfg(all(feature = "cpu-jit", target_arch = "x86_64"))]
+mod x86;
+
+use std::sync::LazyLock;
 
 pub(crate) use shape::chunks;
 #[cfg(feature = "cpu-jit")]
@@ -30,3 +38,15 @@ pub(crate) const LIMITS: Limits = Limits {
     chunk: 4096,
     walks_rows: true,
 };
+
+/// Whether vector registers have 256 bits and not 128. `TRAXIS_PORTABLE=1` keeps to 128.
+fn is_wide() -> bool {
+    static IS_WIDE: LazyLock<bool> = LazyLock::new(|| {
+        #[cfg(all(feature = "cpu-jit", target_arch = "x86_64"))]
+        if std::env::var_os("TRAXIS_PORTABLE").is_none_or(|value| value != "1") {
+            return x86::is_supported();
+        }
+        false
+    });
+    *IS_WIDE
+}

@@ -4,7 +4,7 @@ use anyhow::Result;
 use smallvec::SmallVec;
 use traxis_primitives::Scalar;
 
-use super::cranelift::Function;
+use super::function::Function;
 use super::generate::generate;
 use super::shape::Shape;
 use super::threads::share;

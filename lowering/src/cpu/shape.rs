@@ -96,13 +96,23 @@ fn choose_lanes(kernel: &Kernel) -> Lanes {
     let candidates =
         across.chain([along_outer, last_axes(&nested)].into_iter().filter(|_| !has_loop));
 
-    // Wider vectors hide latency, until their values no longer fit in registers.
+    // Wider vectors hide latency, until their values no longer fit in registers. A loop's vector
+    // goes on until its last lane is done, so it stays narrow.
     let weight: usize = kernel.nodes.iter().map(|(_, node)| weight(node)).sum();
-    let widest = if weight <= 12 { 16 } else { 8 };
+    let is_light = weight <= if super::is_wide() { 600 } else { 12 };
+    let widest = register_lanes() * if is_light && !has_loop { 4 } else { 2 };
+    // Lanes that each walk a row of their own would evict each other from an eight-way cache.
+    let walks_rows = |axis: Axis| {
+        let moves = |index: &Index| kernel.recurrences().any(|x| index.axes().contains(x.axis));
+        kernel
+            .loads()
+            .any(|(_, index)| moves(index) && index.stride(axis).is_some_and(|k| k.abs() > 1))
+    };
     let with_lanes = |axis: Axis| {
-        let fits = |&lanes: &usize| lanes <= widest && axis.size % lanes * 8 <= axis.size;
-        let lanes = [16, 8].into_iter().find(|lanes| axis.size >= *lanes && fits(lanes));
-        lanes.or((axis.size >= 4).then_some(4)).map(|lanes| (axis, lanes))
+        let most = axis.size.min(if walks_rows(axis) { 8 } else { widest });
+        let options = [32, 16, 8, 4].into_iter().filter(|&lanes| lanes <= most);
+        let time = |&lanes: &usize| share_of_time(axis, lanes) * (1.0 + 2.0 / lanes as f64);
+        options.min_by(|a, b| time(a).total_cmp(&time(b))).map(|lanes| (axis, lanes))
     };
     let options = candidates.map(|axes| axes.into_iter().filter_map(with_lanes).collect::<Lanes>());
     let priced = options
@@ -110,6 +120,17 @@ fn choose_lanes(kernel: &Kernel) -> Lanes {
         .chain((!has_loop).then(Lanes::new))
         .map(|lanes| (estimate(kernel, &lanes), lanes));
     priced.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, lanes)| lanes).unwrap_or_default()
+}
+
+/// The 32-bit lanes of one register.
+pub(super) fn register_lanes() -> usize {
+    if super::is_wide() { 8 } else { 4 }
+}
+
+/// The time that vectors take over an axis, as a share of the time one by one, as its tail goes.
+fn share_of_time(axis: Axis, lanes: usize) -> f64 {
+    let each = 1.0 / register_lanes().min(lanes) as f64;
+    each + (1.0 - each) * (axis.size % lanes) as f64 / axis.size as f64
 }
 
 fn weight(node: &Node) -> usize {
@@ -130,11 +151,15 @@ fn estimate(kernel: &Kernel, lanes: &Lanes) -> f64 {
     let all = kernel.axes();
     let points = |axes: AxisSet| volume(&axes.select(&all)) as f64;
     let vector = |axes: AxisSet| lanes.iter().find(|(axis, _)| axes.contains(*axis));
-    // A register holds four lanes, and the tail of an axis goes one by one.
-    let share = |axes: AxisSet| {
-        vector(axes).map_or(1.0, |(axis, lanes)| {
-            0.25 + 0.75 * (axis.size % lanes) as f64 / axis.size as f64
-        })
+    let share =
+        |axes: AxisSet| vector(axes).map_or(1.0, |&(axis, lanes)| share_of_time(axis, lanes));
+    // What depends on a loop that is not unrolled is done again each time that loop runs.
+    let passes = kernel.passes();
+    let repeated = |axes: AxisSet| {
+        let encloses = |pass: &&Pass| {
+            !(axes & AxisSet::of(&pass.axes)).is_empty() && !kernel.unrolls(volume(&pass.axes))
+        };
+        passes.iter().filter(encloses).fold(axes, |axes, pass| axes | pass.free)
     };
     let access = |index: &Index| {
         let each = match vector(index.axes()).map(|(axis, _)| index.stride(*axis)) {
@@ -142,7 +167,8 @@ fn estimate(kernel: &Kernel, lanes: &Lanes) -> f64 {
             Some(Some(stride)) => 1.25 + (stride.abs() as f64 / 64.0).min(2.0),
             Some(None) => 8.0,
         };
-        points(index.axes()) * each
+        let axes = repeated(index.axes());
+        points(axes) * if vector(index.axes()).is_some() { each } else { share(axes) }
     };
     let compute = kernel.nodes.iter().map(|(id, node)| {
         let (free, weight) = (kernel.nodes.free(id), weight(node) as f64);

@@ -1,6 +1,6 @@
 //! The cases for primitives with nested graphs.
 
-use traxis::{Batch, custom_jvp, custom_vmap};
+use traxis::{Batch, custom_vmap};
 
 use super::*;
 
@@ -52,7 +52,7 @@ pub const OPS: &[ArrayOp] = array_ops! {
     USUAL [[60], [4, 60]] |x| scan(|h, y| (h.flip(0) + y, h.max(0)), &x[0], &x[1]).1;
     USUAL [[2], [3, 2]] |x| scan(|h, y| (psum(&h, "i") + y, h), &x[0], &x[1]).1;
     USUAL [[], [5]] |x| scan(|h, y| (cond(y.gt(0), || fori_loop(0, turns(&y), |_, h| h + 1, &h), || -&h), ()), &x[0], &x[1]).0;
-    FLOATS [[5, 2], [5, 2]] |x| reduce((&x[0], &x[1]), (1.0, 0.0), 0, |(a, b), (c, d)| (&a * &c, a * d + b * c)).1;
+    FLOATS [[5, 2], [5, 2]] |x| reduce((x[0].tanh(), x[1].tanh()), (1.0, 0.0), 0, |(a, b), (c, d)| (&a * &c, a * d + b * c)).1;
     FLOATS [[], [2]] |x| fori_loop(0, 3, |_, y| (y * &x[0]).sin(), &x[1]);
     USUAL [[2], [2]] |x| cube(x[0].clone()) + &x[1];
     USUAL [[2], [2]] |x| &x[0] + stop_gradient(x[1].floor());

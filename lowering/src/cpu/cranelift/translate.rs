@@ -11,6 +11,7 @@ use smallvec::{SmallVec, smallvec};
 use traxis_primitives::{DType, Scalar};
 
 use crate::code::{Carried, Code, Input, Loop, Op, Statement, Value};
+use crate::cpu::packing::Packing;
 use crate::launch::Entry;
 
 /// The registers that hold one value, lowest lanes first.
@@ -156,7 +157,7 @@ impl<'a> Translator<'a> {
                 )]
             }
             Op::Splat(x) => {
-                let lane = self.to_lane(self.scalar(*x), x.dtype);
+                let lane = self.in_lane(self.scalar(*x), x.dtype);
                 let register = self.builder.ins().splat(vector_type(x.dtype), lane);
                 register_types(result).map(|_| register).collect()
             }
@@ -198,7 +199,7 @@ impl<'a> Translator<'a> {
         lanes.chunks(ty.lane_count() as usize).map(register).collect()
     }
 
-    fn to_lane(&mut self, x: ir::Value, dtype: DType) -> ir::Value {
+    fn in_lane(&mut self, x: ir::Value, dtype: DType) -> ir::Value {
         if dtype == DType::Bool { self.builder.ins().bmask(types::I32, x) } else { x }
     }
 
@@ -216,34 +217,34 @@ impl<'a> Translator<'a> {
     pub fn pack(&mut self, lanes: &[ir::Value], dtype: DType) -> Registers {
         let ty = vector_type(dtype);
         let register = |lanes: &[ir::Value]| {
-            let first = self.to_lane(lanes[0], dtype);
+            let first = self.in_lane(lanes[0], dtype);
             let first = self.builder.ins().scalar_to_vector(ty, first);
             (1..).zip(&lanes[1..]).fold(first, |vector, (index, &lane): (u8, _)| {
-                let lane = self.to_lane(lane, dtype);
+                let lane = self.in_lane(lane, dtype);
                 self.builder.ins().insertlane(vector, lane, index)
             })
         };
         lanes.chunks(ty.lane_count() as usize).map(register).collect()
     }
 
-    /// Takes constants as one, and a whole register of another vector as it is.
     fn pack_values(&mut self, lanes: &[Value]) -> Registers {
-        let count = vector_type(lanes[0].dtype).lane_count() as usize;
-        let register = |lanes: &[Value]| {
-            let ops: Vec<_> = lanes.iter().map(|x| self.definitions[x.id as usize]).collect();
-            let constant = |op: &Option<&Op>| {
-                if let Some(Op::Constant(scalar)) = op { Some(*scalar) } else { None }
-            };
-            if let Some(constants) = ops.iter().map(constant).collect::<Option<Vec<_>>>() {
-                return self.constants(&constants)[0];
+        let ty = vector_type(lanes[0].dtype);
+        let count = ty.lane_count() as usize;
+        let register = |lanes: &[Value]| match Packing::of(lanes, |x| {
+            self.definitions[x.id as usize]
+        }) {
+            Packing::Constants(constants) => self.constants(&constants)[0],
+            Packing::Run(source, first) => self.registers(source)[first / count],
+            Packing::Column(rows, lane) if count == 4 => {
+                let rows =
+                    [0, 2].map(|row| [row, row + 1].map(|row| self.registers(rows[row])[lane / 4]));
+                let mixed = rows
+                    .map(|pair| self.shuffle(pair, [[0, 4, 1, 5], [2, 6, 3, 7]][lane / 2 % 2], ty));
+                self.shuffle(mixed, [[0, 1, 4, 5], [2, 3, 6, 7]][lane % 2], ty)
             }
-            if let Some(&Op::Lane(source, first)) = ops[0]
-                && first % count == 0
-                && (first..).zip(&ops).all(|(lane, op)| *op == Some(&Op::Lane(source, lane)))
-            {
-                return self.registers(source)[first / count];
-            }
-            self.pack(&lanes.iter().map(|&x| self.scalar(x)).collect::<Vec<_>>(), lanes[0].dtype)[0]
+            _ => self
+                .pack(&lanes.iter().map(|&x| self.scalar(x)).collect::<Vec<_>>(), lanes[0].dtype)
+                [0],
         };
         lanes.chunks(count).map(register).collect()
     }

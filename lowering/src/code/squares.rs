@@ -1,0 +1,122 @@
+//! Loops whose lanes are far apart in memory, and whose turns are neighbours: a scan along rows.
+//!
+//! Such a loop takes several turns at a time. Each lane's elements for those turns are one vector
+//! in memory, and a square of such vectors is transposed in registers.
+
+use traxis_primitives::DType;
+
+use super::{Scope, State, Val};
+use crate::kernel::{Axis, AxisSet, Index, Node, NodeId, Slot, Store};
+
+/// A larger kernel gains little, and its code would be repeated for each turn.
+const MOST_NODES: usize = 100;
+
+/// Gives the scope of a turn, with this state.
+pub(super) type Turn<'f, 'a> = &'f dyn Fn(Val<'a>, &[Val<'a>]) -> Scope<'a>;
+
+impl<'a> Scope<'a> {
+    fn is_square(&self, index: &Index, dtype: DType, axis: Axis) -> bool {
+        let others = index.axes() - AxisSet::of(&[axis]);
+        dtype.size() == 4
+            && matches!(index.stride(axis), Some(1 | -1))
+            && !matches!(self.lane_stride(index), None | Some(0 | 1))
+            && others.is_subset(AxisSet::of(&self.kernel.parallel))
+            && index.operands().next().is_none()
+    }
+
+    /// The scope of the turn that is first in memory among those from `start`, and the place there
+    /// of each turn.
+    fn square(&self, index: &Index, axis: Axis, start: Val<'a>) -> (Self, Vec<usize>) {
+        let mut places: Vec<usize> = (0..self.square).collect();
+        if index.stride(axis) == Some(-1) {
+            places.reverse();
+        }
+        (self.bind(axis, start + places[0], 1), places)
+    }
+
+    /// What a load gives on each turn from `start`.
+    fn load_turns(
+        &self,
+        (slot, index, dtype): (Slot, &Index, DType),
+        axis: Axis,
+        start: Val<'a>,
+    ) -> Vec<Val<'a>> {
+        let (code, (scope, places)) = (self.code, self.square(index, axis, start));
+        let row = |lane| code.load_input(scope.address(slot, index, dtype, lane), self.square);
+        let rows: Vec<_> = (0..self.lanes_of(index.axes())).map(row).collect();
+        places
+            .into_iter()
+            .map(|place| code.pack(rows.iter().map(|&row| code.lane(row, place))))
+            .collect()
+    }
+
+    fn store_turns(&self, store: &Store, values: &[Val<'a>], axis: Axis, start: Val<'a>) {
+        let (code, (scope, places)) = (self.code, self.square(&store.index, axis, start));
+        for lane in 0..self.lanes_of(store.index.axes()) {
+            let row = code.pack(places.iter().map(|&turn| code.lane(values[turn], lane)));
+            code.store(scope.address(store.slot, &store.index, row.dtype(), lane), row);
+        }
+    }
+
+    /// Runs as many of `turns` as fill squares, if that pays. Gives their number and the state.
+    pub(super) fn run_squares(
+        &self,
+        (axis, turns): (Axis, usize),
+        at: Turn<'_, 'a>,
+        stores: &[&Store],
+        next: &[NodeId],
+        initial: State<'a>,
+    ) -> (usize, State<'a>) {
+        let (code, nodes, side) = (self.code, &self.kernel.nodes, self.square);
+        let is_always_live = self.live.as_constant().is_some_and(|live| live.bits() != 0);
+        let fits = side > 1
+            && self.vector.is_some_and(|(_, lanes)| lanes % side == 0)
+            && nodes.len() <= MOST_NODES;
+        let load = |(id, node): (NodeId, &'a Node)| match *node {
+            Node::Load(slot, ref index, dtype) if self.is_square(index, dtype, axis) => {
+                Some((id, (slot, index, dtype)))
+            }
+            _ => None,
+        };
+        let loads: Vec<_> = nodes.iter().filter_map(load).collect();
+        let (held, direct): (Vec<&Store>, Vec<&Store>) = stores.iter().partition(|store| {
+            store.guard.is_none()
+                && store.op.is_none()
+                && self.is_square(&store.index, nodes.dtype(store.value), axis)
+        });
+        if !fits || !is_always_live || self.kernel.is_ordered || loads.len() + held.len() == 0 {
+            return (0, initial);
+        }
+        let (end, stored) =
+            (turns / side * side, held.iter().map(|store| store.value).collect::<Vec<_>>());
+        let state =
+            code.for_range((code.index(0), code.index(end), side), initial, &|start, mut state| {
+                let loaded: Vec<_> =
+                    loads.iter().map(|&(_, load)| self.load_turns(load, axis, start)).collect();
+                let mut results = vec![Vec::new(); held.len()];
+                for turn in 0..side {
+                    let mut scope = at(start + turn, &state);
+                    loads
+                        .iter()
+                        .zip(&loaded)
+                        .for_each(|((id, _), values)| scope.assume(*id, values[turn]));
+                    scope.store(&direct, scope.live);
+                    results
+                        .iter_mut()
+                        .zip(scope.values(&stored))
+                        .for_each(|(all, value)| all.push(value));
+                    state = scope
+                        .values(next)
+                        .into_iter()
+                        .zip(state)
+                        .map(|(new, old)| code.splat(new, old.lanes()))
+                        .collect();
+                }
+                held.iter()
+                    .zip(results)
+                    .for_each(|(store, values)| self.store_turns(store, &values, axis, start));
+                state
+            });
+        (end, state)
+    }
+}
