@@ -24,7 +24,7 @@ pub use function::{
     replicate, shard, shard_over_grid, vmap,
 };
 pub use half::{bf16, f16};
-pub use ndarray::{NewAxis, s};
+pub use ndarray::{self, NewAxis, s};
 pub use ops::*;
 pub use trace::Counts;
 pub use traxis_derive::Tree;
@@ -52,8 +52,8 @@ pub mod prelude {
         replicate, s, shard, shard_over_grid, vmap,
     };
     pub use crate::{
-        checkpoint, grad, grad_with_aux, hessian, jacfwd, jacrev, jvp, stop_gradient,
-        value_and_grad, value_and_grad_with_aux, vjp,
+        checkpoint, custom_jvp, custom_vjp, grad, grad_with_aux, hessian, jacfwd, jacrev, jvp,
+        stop_gradient, value_and_grad, value_and_grad_with_aux, vjp,
     };
 }
 

@@ -3,6 +3,7 @@
 //! `cargo bench --bench workloads -- [NAME or GROUP ...] [--scale K] [--device D] [--json]`
 
 mod devices;
+mod eager;
 mod gradients;
 mod inputs;
 mod probes;
@@ -112,7 +113,8 @@ fn main() -> Result<()> {
         match name.as_str() {
             "pmap" => devices::run(&options, &device)?,
             "probes" => probes::run(&options, &device)?,
-"gradients" => gradients::run(&options, &device)?,
+            "eager" => eager::run(&options, &device)?,
+            "gradients" => gradients::run(&options, &device)?,
             _ => ensure!(
                 WORKLOADS.iter().any(|x| answers_to(x, name)),
                 "no workload or group is called {name:?}"
