@@ -69,7 +69,7 @@ fn checkpointed(function: Body<'_>, arguments: Flat) -> Result<Flat> {
 /// may capture a traced array: pass it as an argument.
 ///
 /// ```
-/// use traxis::{custom_jvp, prelude::*};
+/// use traxis::prelude::*;
 ///
 /// // Differentiating the formula itself would give infinity over infinity.
 /// fn softplus(x: Array) -> Array {
@@ -106,7 +106,7 @@ pub fn custom_jvp<
 /// the arguments' cotangents; those of integers are ignored. Forward mode is then an error.
 ///
 /// ```
-/// use traxis::{custom_vjp, prelude::*};
+/// use traxis::prelude::*;
 ///
 /// let clip_gradient = custom_vjp(|x: Array| x, |x: Array| (x, ()), |(), dy: Array| dy.clip(-1, 1));
 /// assert_eq!(grad(|x: Array| clip_gradient.call(x) * 50).call(3.0).item::<f32>()?, 1.0);
