@@ -61,8 +61,9 @@ fn collectives_move_what_the_cost_model_says() -> Result<()> {
     type Row = (fn(Array) -> Array, [usize; 2], usize, usize);
     let ring = |x| ppermute(x, "i", (0..12).map(|from| (from, (from + 1) % 12)));
     // On four devices: the function, its operand's shape, then the bytes and messages to each.
-    let rows: [Row; 8] = [
-        (|x| pargmax(x, "i"), [4, 5], 3 * 5 * 8, 6),
+    let rows: [Row; 9] = [
+        (|x| pargmax(x, "i"), [4, 5], 3 * 5 * 4, 3),
+        (|x| pargmax(x, "i"), [8, 5], 3 * 5 * 8, 6),
         (|x| pargmax(x, "i"), [400, 5], 3 * 5 * 8, 6),
         (|x| pargmax(x, "i"), [8, 4100], 3 * 1025 * 12, 9),
         (|x| psum(x, "i"), [8, 5], 3 * 5 * 4, 3),

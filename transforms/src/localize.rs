@@ -126,6 +126,12 @@ impl Across<'_> {
         let wide = if dtype.size() < 4 { DType::I32 } else { dtype };
         let (shape, positions) = (self.builder.type_of(x).shape, reduce.positions());
         let value = self.builder.reduce(ReduceOp::Value(extreme), x, &positions)?;
+        if positions.iter().all(|&position| shape[position] == 1) {
+            // With one element on each device, an offer's index is its place among the offers.
+            return self.combine(&[value], |builder, stacks| {
+                Ok(smallvec![builder.reduce(reduce.op, stacks[0], &[0])?])
+            });
+        }
         let mut index = self.builder.reduce(ReduceOp::Index(extreme, wide), x, &positions)?;
         let mut minor = 1;
         for axis in reduce.axes.iter().rev() {

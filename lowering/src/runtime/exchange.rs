@@ -10,7 +10,7 @@ use traxis_primitives::{AxisLevel, NamedAxis, Type};
 
 use super::execute::Frame;
 use super::team::Team;
-use super::{Buffer, Device};
+use super::{Buffer, Device, Value};
 use crate::plan::Step;
 
 /// The distance in the grid between neighbours along `axis`.
@@ -132,7 +132,11 @@ pub(super) fn exchange(
     team.submit()?;
     let mut operands = vec![None; team.devices.len()];
     for frame in &*frames {
-        let operand = frame.get(step.inputs[0]).to_buffer(Device::cpu())?;
+        let operand = match frame.get(step.inputs[0]) {
+            // A kernel puts elements in order faster than a plain copy does.
+            Value::Buffer(x) if frame.device.is_host() => x.dense_on(frame.device)?,
+            value => value.to_buffer(Device::cpu())?,
+        };
         operands[frame.position] = Some(operand.contiguous_on_host()?);
     }
     let count = if matches!(op, Collective::Permute(..)) { 1 } else { op.lanes() };
