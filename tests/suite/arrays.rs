@@ -12,6 +12,7 @@ use traxis::prelude::*;
 use crate::support::*;
 
 cases!(
+    transposed_operands_of_every_size,
     division_by_constants_is_exact,
     every_type_survives_a_round_trip,
     ndarrays_of_any_layout_move_in,
@@ -230,6 +231,21 @@ fn division_by_constants_is_exact() -> Result<()> {
             .iter()
             .zip(on_reference(program, &inputs)?)
             .try_for_each(|(x, y)| check_same(x, &y))?;
+    }
+    Ok(())
+}
+
+/// Sizes on both sides of the squares that the CPU transposes, and of its tasks.
+fn transposed_operands_of_every_size() -> Result<()> {
+    let mut rng = fastrand::Rng::with_seed(6);
+    let program =
+        |x: &[Array]| x[0].transpose([2, 1, 0]) * 2 + x[0].transpose([2, 1, 0]).flip(0) - &x[1];
+    for [a, b, c] in [[16, 1, 16], [17, 2, 39], [301, 1, 259], [20, 3, 1100]] {
+        let inputs = [[a, b, c], [c, b, a]].map(|shape| small(&mut rng, DType::F32, &shape));
+        check_same(
+            &jit(|x: Vec<Array>| program(&x)).call(&inputs[..]),
+            &on_reference(program, &inputs)?,
+        )?;
     }
     Ok(())
 }

@@ -23,6 +23,7 @@ pub(crate) use builder::{Builder, Machine};
 pub(crate) use combine::State;
 pub(crate) use loops::{Lanes, Team};
 pub(crate) use scope::Scope;
+pub(crate) use squares::SQUARED_NODES;
 pub(crate) use value::{Cells, Val};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

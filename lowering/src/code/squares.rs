@@ -1,4 +1,5 @@
-//! Loops whose lanes are far apart in memory, and whose turns are neighbours: a scan along rows.
+//! Loops whose lanes are far apart in memory, and whose turns are neighbours: a transposition, or a
+//! scan along rows.
 //!
 //! Such a loop takes several turns at a time. Each lane's elements for those turns are one vector
 //! in memory, and a square of such vectors is transposed in registers.
@@ -9,7 +10,9 @@ use super::{Scope, State, Val};
 use crate::kernel::{Axis, AxisSet, Index, Node, NodeId, Slot, Store};
 
 /// A larger kernel gains little, and its code would be repeated for each turn.
-const MOST_NODES: usize = 100;
+pub(crate) const SQUARED_NODES: usize = 100;
+
+type Load<'a> = (Slot, &'a Index, DType);
 
 /// Gives the scope of a turn, with this state.
 pub(super) type Turn<'f, 'a> = &'f dyn Fn(Val<'a>, &[Val<'a>]) -> Scope<'a>;
@@ -37,7 +40,7 @@ impl<'a> Scope<'a> {
     /// What a load gives on each turn from `start`.
     fn load_turns(
         &self,
-        (slot, index, dtype): (Slot, &Index, DType),
+        (slot, index, dtype): Load<'_>,
         axis: Axis,
         start: Val<'a>,
     ) -> Vec<Val<'a>> {
@@ -48,6 +51,28 @@ impl<'a> Scope<'a> {
             .into_iter()
             .map(|place| code.pack(rows.iter().map(|&row| code.lane(row, place))))
             .collect()
+    }
+
+    fn square_loads(&self, axis: Axis) -> Vec<(NodeId, Load<'a>)> {
+        let load = |(id, node): (NodeId, &'a Node)| match *node {
+            Node::Load(slot, ref index, dtype) if self.is_square(index, dtype, axis) => {
+                Some((id, (slot, index, dtype)))
+            }
+            _ => None,
+        };
+        self.kernel.nodes.iter().filter_map(load).collect()
+    }
+
+    /// Finishes a square's worth of points of the parallel `axis`, from `start`.
+    pub fn finish_square(&self, axis: Axis, start: Val<'a>) {
+        let loads = self.square_loads(axis).into_iter();
+        let loaded: Vec<_> =
+            loads.map(|(id, load)| (id, self.load_turns(load, axis, start))).collect();
+        for turn in 0..self.square {
+            let mut scope = self.bind(axis, start + turn, 1);
+            loaded.iter().for_each(|(id, values)| scope.assume(*id, values[turn]));
+            scope.finish_point();
+        }
     }
 
     fn store_turns(&self, store: &Store, values: &[Val<'a>], axis: Axis, start: Val<'a>) {
@@ -71,14 +96,8 @@ impl<'a> Scope<'a> {
         let is_always_live = self.live.as_constant().is_some_and(|live| live.bits() != 0);
         let fits = side > 1
             && self.vector.is_some_and(|(_, lanes)| lanes % side == 0)
-            && nodes.len() <= MOST_NODES;
-        let load = |(id, node): (NodeId, &'a Node)| match *node {
-            Node::Load(slot, ref index, dtype) if self.is_square(index, dtype, axis) => {
-                Some((id, (slot, index, dtype)))
-            }
-            _ => None,
-        };
-        let loads: Vec<_> = nodes.iter().filter_map(load).collect();
+            && nodes.len() <= SQUARED_NODES;
+        let loads = self.square_loads(axis);
         let (held, direct): (Vec<&Store>, Vec<&Store>) = stores.iter().partition(|store| {
             store.guard.is_none()
                 && store.op.is_none()

@@ -47,10 +47,18 @@ fn nest<'a>(scope: &mut Scope<'a>, shape: &Shape, level: usize, range: Range<'a>
     let (code, axis) = (scope.code, shape.order[level]);
     scope.hoist(&scope.results(), &shape.order[level..]);
     match (shape.order.get(level + 1), &shape.tiling) {
-        (Some(next), _) => {
-            scope.sweep(axis, range, &|inner| {
-                nest(inner, shape, level + 1, (code.index(0), code.index(next.size)))
-            });
+        (Some(&next), _) => {
+            let (whole, mut range) = ((code.index(0), code.index(next.size)), range);
+            if shape.is_squared && level + 2 == shape.order.len() {
+                // A range starts on a multiple of the side.
+                let split = range.1 & -(scope.square as i64);
+                code.for_range((range.0, split, scope.square), vec![], &|start, state| {
+                    scope.sweep(next, whole, &|point| point.finish_square(axis, start));
+                    state
+                });
+                range.0 = split;
+            }
+            scope.sweep(axis, range, &|inner| nest(inner, shape, level + 1, whole));
         }
         (None, None) => scope.sweep(axis, range, &Scope::finish_point),
         (None, Some(tiling)) => {

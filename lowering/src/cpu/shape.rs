@@ -2,7 +2,7 @@
 //! and how the work divides into tasks. No choice depends on the number of threads, so neither do
 //! the bits of any result.
 
-use crate::code::{Lanes, cost};
+use crate::code::{Lanes, SQUARED_NODES, cost};
 use crate::kernel::{Axis, AxisSet, Index, Kernel, Node, Pass, volume};
 
 /// The work of one task, in operations on single elements. Less is not worth waking a thread for.
@@ -30,6 +30,8 @@ pub(super) struct Shape {
     pub lanes: Lanes,
     /// Tiles run along the last axis of `order`.
     pub tiling: Option<Tiling>,
+    /// Whether the last two axes of `order` go a square at a time, since an operand is transposed.
+    pub is_squared: bool,
     /// A task is one point of the axes before `order[cut]`, and `block` points of that axis.
     pub cut: usize,
     pub block: usize,
@@ -40,8 +42,12 @@ pub(super) struct Shape {
 
 impl Shape {
     pub fn new(kernel: &Kernel) -> Self {
-        let lanes = choose_lanes(kernel);
-        let mut order = kernel.parallel.clone();
+        let (squared, mut order) = (transposed_axis(kernel), kernel.parallel.clone());
+        let last = order.last().copied();
+        order.sort_by_key(|&axis| (Some(axis) == last, Some(axis) == squared));
+        let lanes = squared
+            .and(last)
+            .map_or_else(|| choose_lanes(kernel), |last| vec![(last, register_lanes())]);
         let tiling = lanes.first().and_then(|&(axis, lanes)| tiling(kernel, axis, lanes));
         if tiling.is_some() {
             order.sort_by_key(|&axis| axis == lanes[0].0);
@@ -49,14 +55,18 @@ impl Shape {
         let work = estimate(kernel, &Lanes::new()) as usize;
         let points = GRAIN.div_ceil((work / volume(&order)).max(1));
         let points = points.max(tiling.as_ref().map_or(1, |tiling| tiling.width));
-        let cut = (0..order.len()).rfind(|&axis| volume(&order[axis..]) >= points).unwrap_or(0);
+        let cut = (0..order.len() - usize::from(squared.is_some()))
+            .rfind(|&axis| volume(&order[axis..]) >= points)
+            .unwrap_or(0);
         let (block, tasks) = order.get(cut).map_or((1, 1), |&axis| {
             let multiple =
                 lanes.iter().find(|(other, _)| *other == axis).map_or(1, |(_, lanes)| *lanes);
+            // Two squares use all of a cache line.
+            let multiple = if Some(axis) == squared { 16 } else { multiple };
             let block = points.div_ceil(volume(&order[cut + 1..])).next_multiple_of(multiple);
             (block, volume(&order[..cut]) * axis.size.div_ceil(block))
         });
-        Self { order, lanes, tiling, cut, block, tasks, work }
+        Self { order, lanes, tiling, is_squared: squared.is_some(), cut, block, tasks, work }
     }
 }
 
@@ -69,6 +79,21 @@ pub(crate) fn chunks(kernel: &Kernel) -> usize {
     let terms = if shape.tiling.is_some() { TILED_TERMS } else { TERMS };
     let for_accuracy = if kernel.rounds(&pass) { count.div_ceil(terms) } else { 1 };
     for_threads.max(for_accuracy)
+}
+
+/// In a kernel with no loops of its own, the axis along which an operand lies in memory, if that is
+/// not the last.
+fn transposed_axis(kernel: &Kernel) -> Option<Axis> {
+    let (&last, outer) = kernel.parallel.split_last()?;
+    let is_plain = kernel.row.is_empty() && !kernel.is_serial() && kernel.passes().is_empty();
+    let is_across = |axis: &Axis| {
+        kernel.nodes.iter().any(|(_, node)| {
+            matches!(node, Node::Load(_, index, dtype)
+                if dtype.size() == 4 && index.stride(*axis) == Some(1) && index.stride(last).is_some_and(|k| k.abs() >= 16))
+        })
+    };
+    let fits = is_plain && kernel.nodes.len() <= SQUARED_NODES && last.size >= 16;
+    outer.iter().copied().filter(|axis| fits && axis.size >= 16).find(is_across)
 }
 
 fn tiling(kernel: &Kernel, axis: Axis, lanes: usize) -> Option<Tiling> {
@@ -100,7 +125,11 @@ fn choose_lanes(kernel: &Kernel) -> Lanes {
     // goes on until its last lane is done, so it stays narrow.
     let weight: usize = kernel.nodes.iter().map(|(_, node)| weight(node)).sum();
     let is_light = weight <= if super::is_wide() { 600 } else { 12 };
-    let widest = register_lanes() * if is_light && !has_loop { 4 } else { 2 };
+    let has_doubles = kernel
+        .nodes
+        .iter()
+        .any(|(id, node)| matches!(node, Node::Apply(..)) && kernel.nodes.dtype(id).size() == 8);
+    let widest = register_lanes() * if is_light && !has_loop && !has_doubles { 4 } else { 2 };
     // Lanes that each walk a row of their own would evict each other from an eight-way cache.
     let walks_rows = |axis: Axis| {
         let moves = |index: &Index| kernel.recurrences().any(|x| index.axes().contains(x.axis));

@@ -232,7 +232,7 @@ impl<'a> Selector<'a> {
             Elementwise::Bitcast(_) => self.operands(last),
             _ if dtype.is_float() => self.each(operands, |this, x| this.float_op(op, x, last)),
             _ if is_scalar => self.each(operands, |this, x| this.scalar_op(op, x, dtype)),
-            _ if super::vectors::goes_by_lane(op) => {
+            _ if super::vectors::goes_by_lane(op, dtype) => {
                 self.by_lane(operands, result, |this, x| this.scalar_op(op, x, dtype))
             }
             _ => self.each(operands, |this, x| this.vector_op(op, x, dtype)),

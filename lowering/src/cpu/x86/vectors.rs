@@ -9,8 +9,8 @@ use super::floats::newer_first;
 use super::program::Operand::{self, Immediate};
 use super::select::{Selector, size};
 
-pub(super) fn goes_by_lane(op: Elementwise) -> bool {
-    matches!(op, Elementwise::Binary(BinaryOp::Div | BinaryOp::Rem))
+pub(super) fn goes_by_lane(op: Elementwise, dtype: DType) -> bool {
+    size(dtype) == 8 && matches!(op, Elementwise::Binary(BinaryOp::Div | BinaryOp::Rem))
 }
 
 impl Selector<'_> {
@@ -56,6 +56,12 @@ impl Selector<'_> {
             (Sub, ..) => VEX_Vpsubq_ymm_ymm_ymmm256,
             (Mul, 4, _) => VEX_Vpmulld_ymm_ymm_ymmm256,
             (Mul, ..) => return self.wide_product([x, y]),
+            (Div, ..) => return self.quotient([x, y], dtype),
+            (Rem, ..) => {
+                let quotient = self.quotient([x, y], dtype);
+                let multiple = self.vector_binary(Mul, [quotient, y], dtype);
+                return self.vector_binary(Sub, [x, multiple], dtype);
+            }
             (Min, 4, true) => VEX_Vpminsd_ymm_ymm_ymmm256,
             (Min, 4, false) => VEX_Vpminud_ymm_ymm_ymmm256,
             (Max, 4, true) => VEX_Vpmaxsd_ymm_ymm_ymmm256,
@@ -82,6 +88,36 @@ impl Selector<'_> {
             opcode,
             if matches!(op, Sub | ShiftLeft | ShiftRight) { [x, y] } else { newer_first(x, y) },
         )
+    }
+
+    /// A quotient of 32-bit integers is exact in f64 once it is truncated. Unsigned ones are shifted
+    /// into the signed range to be converted.
+    fn quotient(&mut self, operands: [Operand; 2], dtype: DType) -> Operand {
+        let (sign, bias) = (
+            self.program.constant(4, &[1 << 31]),
+            self.program.constant(8, &[2f64.powi(31).to_bits()]),
+        );
+        let shift = |this: &mut Self, opcode, x, by| {
+            if dtype.is_signed() { x } else { this.packed(opcode, [x, by]) }
+        };
+        let operands = operands.map(|x| shift(self, VEX_Vpxor_ymm_ymm_ymmm256, x, sign));
+        let [low, high] = [operands, operands.map(|x| self.upper_half(x))].map(|halves| {
+            let floats = halves.map(|x| {
+                let x = self.program.compute(VEX_Vcvtdq2pd_ymm_xmmm128, "yX", &[x]);
+                shift(self, VEX_Vaddpd_ymm_ymm_ymmm256, x, bias)
+            });
+            let exact = self.packed(VEX_Vdivpd_ymm_ymm_ymmm256, floats);
+            let whole =
+                self.program.compute(VEX_Vroundpd_ymm_ymmm256_imm8, "yYi", &[exact, Immediate(3)]);
+            let whole = shift(self, VEX_Vsubpd_ymm_ymm_ymmm256, whole, bias);
+            self.program.compute(VEX_Vcvttpd2dq_xmm_ymmm256, "xY", &[whole])
+        });
+        let both = self.program.compute(
+            VEX_Vinsertf128_ymm_ymm_xmmm128_imm8,
+            "yyXi",
+            &[low, high, Immediate(1)],
+        );
+        shift(self, VEX_Vpxor_ymm_ymm_ymmm256, both, sign)
     }
 
     /// The low 64 bits of products, from three products of 32-bit halves.
