@@ -8,6 +8,7 @@ use traxis::testing::check_close;
 use crate::support::*;
 
 cases!(
+    rows_reuse_their_costly_values,
     every_layout_matches_the_reference,
     the_winner_is_found_wherever_it_lies,
     rows_and_nests_match_the_reference,
@@ -150,5 +151,22 @@ fn pinned_to_numpy() -> Result<()> {
         .iter()
         .zip([[0, 1, 1], [1, 2, 2], [3, 3, 3]])
         .for_each(|(x, expected)| assert_elements(x, expected));
+    Ok(())
+}
+
+fn rows_reuse_their_costly_values() -> Result<()> {
+    let mut rng = fastrand::Rng::with_seed(7);
+    let row = |x: Array, shared: Array| {
+        let (first, common) = ((&x - x.max(0)).exp(), shared.cos());
+        let second = (&first / first.sum(0)).tanh() + &common;
+        [&second * (&second * &first).mean(0) + common.sum(0), second.max(0)]
+    };
+    let program = |x: &[Array]| vmap(row).in_axes((0, None)).call((&x[0], &x[1]));
+    for length in [4, 37, 256, 5000] {
+        let inputs = [smooth(&mut rng, &[19, length]), smooth(&mut rng, &[length])]
+            .map(|x| x.astype(DType::F32));
+        let actual = jit(|x: Vec<Array>| program(&x)).try_call(&inputs[..])?;
+        traxis::testing::check_close(actual, on_reference(program, &inputs)?)?;
+    }
     Ok(())
 }

@@ -8,6 +8,7 @@ mod access;
 pub(crate) mod arithmetic;
 mod builder;
 mod combine;
+mod keep;
 mod loops;
 mod recur;
 mod scope;

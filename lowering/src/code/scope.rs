@@ -5,6 +5,7 @@ use std::rc::Rc;
 use smallvec::{SmallVec, smallvec};
 use traxis_primitives::{DType, Scalar};
 
+use super::keep::Kept;
 use super::{Builder, Input, Lanes, Team, Val, arithmetic, register_dtype, storage_dtype};
 use crate::kernel::{Axis, AxisSet, Index, Kernel, Node, NodeId, Pass, Term};
 use crate::launch::Entry;
@@ -29,6 +30,7 @@ pub(crate) struct Scope<'a> {
     /// The bound axis that stands for a run of consecutive points, and their number.
     pub(super) vector: Option<(Axis, usize)>,
     known: Vec<SmallVec<[Val<'a>; 1]>>,
+    pub(super) kept: Vec<Kept>,
 }
 
 impl<'a> Scope<'a> {
@@ -45,6 +47,7 @@ impl<'a> Scope<'a> {
             positions: Vec::new(),
             vector: None,
             known: vec![smallvec![]; kernel.nodes.len()],
+            kept: Vec::new(),
         }
     }
 
@@ -97,7 +100,8 @@ impl<'a> Scope<'a> {
         roots.iter().for_each(|root| needed[root.0] = Some(usable));
         for (id, node) in nodes.iter().rev() {
             let Some(visible) = needed[id.0] else { continue };
-            if nodes.free(id).is_subset(visible) && !self.known[id.0].is_empty() {
+            let is_known = nodes.free(id).is_subset(visible) && !self.known[id.0].is_empty();
+            if is_known || self.kept(id).is_some_and(|kept| kept.is_filled) {
                 continue;
             }
             node.operands().iter().for_each(|x| {
@@ -114,6 +118,10 @@ impl<'a> Scope<'a> {
 
     fn compute(&mut self, id: NodeId, node: &'a Node) {
         let (code, nodes) = (self.code, &self.kernel.nodes);
+        let kept = self.kept(id);
+        if let Some(kept) = kept.filter(|kept| kept.is_filled) {
+            return self.assume(id, self.recall(kept));
+        }
         let value = match node {
             Node::Constant(scalar) => code.scalar(*scalar),
             Node::Argument(slot, dtype) => code
@@ -134,9 +142,13 @@ impl<'a> Scope<'a> {
                 let pass = passes.iter().find(|pass| pass.reductions.contains(&id));
                 let pass = pass.expect("every reduction is in a pass");
                 let state = self.run(pass);
+                self.note_filled(pass);
                 return self.conclude(pass, &state);
             }
         };
+        if let Some(kept) = kept {
+            self.remember(kept, value);
+        }
         self.known[id.0] = smallvec![value];
     }
 

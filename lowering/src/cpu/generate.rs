@@ -14,6 +14,7 @@ pub(super) fn generate(kernel: &Kernel, entry: &Entry, shape: &Shape) -> Code {
     let code = Builder::new(MACHINE);
     let mut scope = Scope::new(&code, kernel, entry, &shape.lanes);
     scope.square = register_lanes();
+    scope.keep_costly_values();
     let results = scope.results();
     match shape.order.get(shape.cut) {
         None => scope.finish_point(),
