@@ -3,11 +3,14 @@
 mod array;
 mod control;
 mod diff;
+pub mod files;
 mod function;
+mod graphviz;
 pub mod linalg;
 pub mod nn;
 mod ops;
 pub mod random;
+pub mod stablehlo;
 pub mod testing;
 mod trace;
 pub mod tree;
@@ -36,6 +39,7 @@ pub use tree::{Argument, Static, Tree};
 
 /// Traced programs as data: what [`Function::trace`] returns, and the passes over it.
 pub mod graph {
+    pub use crate::graphviz::to_dot;
     pub use traxis_primitives::{
         Atom, Axis, AxisLevel, Equation, Graph, Kind, NamedAxis, Primitive, Scalar, Source, Type,
         Var, ops,
@@ -68,6 +72,8 @@ mod manual {
     mod devices {}
     #[doc = include_str!("../docs/from-jax.md")]
     mod from_jax {}
+    #[doc = include_str!("../docs/files.md")]
+    mod files {}
     #[doc = include_str!("../docs/semantics.md")]
     mod semantics {}
 }

@@ -141,7 +141,7 @@ fn empty_loops() -> Result<()> {
     let (state, outputs) = scan(|sum: Array, x| (&sum + x, stack([&sum, &sum], 0)), 5, arange(0));
     assert_eq!((state, outputs.shape()), (Array::from(5), &[0, 2][..]));
     assert_elements(fori_loop(3, 1, |_, x| x + 1, arange(2)), [0, 1]);
-    assert_eq!(vmap(double_until_ten).call(arange(0)).to_vec::<i32>()?, []);
+    assert_eq!(vmap(double_until_ten).call(arange(0)).to_vec::<i32>()?, [0; 0]);
     assert_eq!(scan_for(3, |x| (&x * 2, x), arange(0)).1.to_ndarray::<i32>()?.shape(), [3, 0]);
     assert_elements(scan(|(), x| ((), x * 2), (), arange(3)).1, [0, 2, 4]);
     assert_elements(reduce(arange(0), 1, 0, |a, b| a * b), [1]);

@@ -27,6 +27,7 @@ mod control;
 mod dense;
 mod derivatives;
 mod einsum;
+mod files;
 mod graphs;
 mod indexing;
 mod linalg;
@@ -38,6 +39,7 @@ mod random;
 mod random_programs;
 mod reductions;
 mod shards;
+mod stablehlo;
 mod support;
 mod surface;
 mod sweep;
@@ -54,6 +56,7 @@ const MODULES: &[&[Case]] = &[
     dense::CASES,
     derivatives::CASES,
     einsum::CASES,
+    files::CASES,
     graphs::CASES,
     indexing::CASES,
     linalg::CASES,
@@ -65,6 +68,7 @@ const MODULES: &[&[Case]] = &[
     random_programs::CASES,
     reductions::CASES,
     shards::CASES,
+    stablehlo::CASES,
     surface::CASES,
     sweep::CASES,
     threads::CASES,

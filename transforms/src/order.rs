@@ -110,7 +110,7 @@ pub fn break_sort_ties(graph: &Graph, kernel_is_unstable: impl Fn(&Sort) -> bool
 }
 
 /// Whether `x` holds each element's exact index along `axis`.
-fn counts_along(graph: &Graph, x: Atom, axis: usize) -> bool {
+pub(crate) fn counts_along(graph: &Graph, x: Atom, axis: usize) -> bool {
     let Type { dtype, shape } = graph.type_of(x);
     let mut equations = graph.equations().iter().rev();
     let Some(definition) = equations.find(|it| it.outputs.iter().any(|&var| x == var.into()))

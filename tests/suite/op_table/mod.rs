@@ -12,6 +12,7 @@ use traxis::prelude::*;
 use traxis::testing::{GradCheck, VmapCheck, check_close, check_grads};
 
 use crate::support::*;
+use export::exports_import_with_the_same_results;
 
 cases!(
     scalar_functions_match_the_reference,
@@ -19,6 +20,7 @@ cases!(
     batching_rules_match_the_simulator,
     scalar_derivatives_match_differences,
     array_derivatives_match_differences,
+    exports_import_with_the_same_results,
     every_primitive_has_a_case
 );
 
@@ -64,6 +66,7 @@ macro_rules! array_ops {
 mod control;
 mod core;
 mod dense;
+mod export;
 mod indexing;
 mod order;
 mod scalar;

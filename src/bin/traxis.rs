@@ -1,0 +1,214 @@
+//! The `traxis` command: runs, shows and times StableHLO programs.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use traxis::graph::{Type, to_dot};
+use traxis::prelude::*;
+use traxis::{files, stablehlo::Module};
+use traxis_primitives::{Failure, with_element};
+
+/// Runs StableHLO programs on the CPU or on any GPU.
+///
+/// Write a program from JAX with `jax.jit(f).lower(x).as_text()`, and its inputs with `numpy.save`.
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    #[command(subcommand)]
+    command: Command,
+    /// Where the program runs [default: $TRAXIS_DEVICE, or cpu]
+    #[arg(long, global = true)]
+    device: Option<Backend>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the devices, with their element types and limits
+    Devices,
+    /// Run a program's @main, and print or save its results
+    Run {
+        #[command(flatten)]
+        call: Call,
+        /// Write the results to DIR/output0.npy, DIR/output1.npy, ... (bf16 as f32)
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// Print a program at one stage of its compilation
+    Show {
+        /// A file of StableHLO text
+        program: PathBuf,
+        /// What to print
+        #[arg(long, default_value = "simplified")]
+        stage: Stage,
+    },
+    /// Time a program's first call, which compiles it, and its median run
+    Bench {
+        #[command(flatten)]
+        call: Call,
+        /// Print {"first_call": s, "seconds": s}
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+struct Call {
+    /// A file of StableHLO text
+    program: PathBuf,
+    /// A .npy file for each parameter of @main, in order (f32 for bf16)
+    inputs: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Backend {
+    /// The host's processors
+    Cpu,
+    /// The best wgpu adapter
+    Gpu,
+    /// The interpreter, which is slow and defines every result
+    Reference,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Stage {
+    /// The graph as the text spells it
+    Graph,
+    /// The graph that is compiled
+    Simplified,
+    /// The same for Graphviz
+    Dot,
+    /// The kernels on the device
+    Plan,
+    /// The shaders
+    Wgsl,
+}
+
+/// The arguments of a program on its device.
+#[derive(Tree)]
+struct Placed {
+    inputs: Vec<Array>,
+    /// What takes a program with no inputs there.
+    anchor: Option<Array>,
+}
+
+impl Placed {
+    fn new(inputs: Vec<Array>, device: Device) -> Result<Self> {
+        let inputs: Vec<_> = inputs.iter().map(|x| x.to(&device)).collect();
+        inputs.iter().try_for_each(Array::wait)?;
+        Ok(Self { anchor: inputs.is_empty().then(|| Array::from(false).to(&device)), inputs })
+    }
+}
+
+/// `module` as a function of placed arguments.
+fn placed(module: Module) -> Boxed<Placed, Vec<Array>> {
+    jit(move |arguments: Placed| module.try_call(arguments.inputs)).boxed()
+}
+
+impl Call {
+    fn load(&self, device: Device) -> Result<(Boxed<Placed, Vec<Array>>, Placed)> {
+        let module = Module::load(&self.program)?;
+        let mut inputs = self.inputs.iter().map(files::load_array).collect::<Result<Vec<_>>>()?;
+        for (x, ty) in inputs.iter_mut().zip(module.graph().input_types()) {
+            if (x.dtype(), ty.dtype) == (DType::F32, DType::BF16) {
+                *x = x.to(&device).astype(DType::BF16);
+            }
+        }
+        Ok((placed(module), Placed::new(inputs, device)?))
+    }
+}
+
+fn devices() -> Result<String> {
+    let describe = |device: &Device| {
+        let types = DType::ALL.into_iter().filter(|&dtype| device.supports(dtype));
+        let types = types.map(DType::name).collect::<Vec<_>>().join(" ");
+        let limit = device.max_array_bytes().map(|bytes| format!("{} MiB", bytes >> 20));
+        let limit = limit.unwrap_or("as memory allows".into());
+        format!("{device}\n  types: {types}\n  largest array: {limit}\n")
+    };
+    Ok([vec![Device::cpu(), Device::reference()], Device::gpus()?]
+        .concat()
+        .iter()
+        .map(describe)
+        .collect())
+}
+
+fn run(call: &Call, out: Option<PathBuf>, device: Device) -> Result<String> {
+    let (function, arguments) = call.load(device)?;
+    let results = function.try_call(arguments)?;
+    results.iter().try_for_each(Array::wait)?;
+    let Some(folder) = out else { return Ok(results.iter().map(|x| format!("{x:?}\n")).collect()) };
+    std::fs::create_dir_all(&folder)
+        .with_context(|| format!("cannot create {}", folder.display()))?;
+    for (index, x) in results.into_iter().enumerate() {
+        let x = if x.dtype() == DType::BF16 { x.astype(DType::F32) } else { x };
+        files::save_array(folder.join(format!("output{index}.npy")), &x)?;
+    }
+    Ok(String::new())
+}
+
+fn show(module: Module, stage: Stage, device: Device) -> Result<String> {
+    // A plan depends on layouts, and `zeros` alone may be a view of one element.
+    let dense = |ty: &Type| with_element!(ty.dtype, T => Ok(zeros(&ty.shape, ty.dtype).to_ndarray::<T>()?.into()));
+    let types = module.graph().input_types();
+    let arguments = || Placed::new(types.iter().map(dense).collect::<Result<_>>()?, device);
+    let text = match stage {
+        Stage::Graph => module.written_graph().to_string(),
+        Stage::Simplified => module.graph().to_string(),
+        Stage::Dot => to_dot(module.graph()),
+        Stage::Plan => placed(module).plan(arguments()?)?.to_string(),
+        Stage::Wgsl => placed(module).wgsl(arguments()?)?.join("\n"),
+    };
+    Ok(text + "\n")
+}
+
+fn bench(call: &Call, json: bool, device: Device) -> Result<String> {
+    let (function, arguments) = call.load(device)?;
+    let time = || {
+        let start = Instant::now();
+        function.try_call(&arguments)?.iter().try_for_each(Array::wait)?;
+        anyhow::Ok(start.elapsed())
+    };
+    let (first, start, mut samples) = (time()?, Instant::now(), Vec::new());
+    while samples.len() < 5 || start.elapsed() < Duration::from_millis(500) {
+        samples.push(time()?);
+    }
+    samples.sort();
+    let (runs, median) = (samples.len(), samples[samples.len() / 2]);
+    let [first_call, seconds] = [first, median].map(|time| time.as_secs_f64());
+    Ok(match json {
+        true => format!("{{\"first_call\": {first_call}, \"seconds\": {seconds}}}\n"),
+        false => format!("first call: {first:.3?}\nmedian of {runs} runs: {median:.3?}\n"),
+    })
+}
+
+fn execute(Options { command, device }: Options) -> Result<()> {
+    let device = match device {
+        None => Device::default(),
+        Some(Backend::Cpu) => Device::cpu(),
+        Some(Backend::Gpu) => Device::gpu()?,
+        Some(Backend::Reference) => Device::reference(),
+    };
+    let text = match command {
+        Command::Devices => devices(),
+        Command::Run { call, out } => run(&call, out, device),
+        Command::Show { program, stage } => show(Module::load(program)?, stage, device),
+        Command::Bench { call, json } => bench(&call, json, device),
+    };
+    match io::stdout().write_all(text?.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}
+
+fn main() -> ExitCode {
+    let Err(error) = execute(Options::parse()) else { return ExitCode::SUCCESS };
+    // A failure ends with a line of Rust, which means nothing to someone at a shell.
+    let (message, has_line) = (format!("{error:#}"), error.is::<Failure>());
+    let bare = message.rsplit_once(" (at ").filter(|_| has_line).map(|(bare, _)| bare);
+    eprintln!("error: {}", bare.unwrap_or(&message));
+    ExitCode::FAILURE
+}

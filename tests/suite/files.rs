@@ -1,0 +1,118 @@
+//! Arrays and trees in files.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use fastrand::Rng;
+use traxis::files::*;
+use traxis::prelude::*;
+
+use crate::support::*;
+
+cases!(
+    arrays_and_trees_come_back,
+    numpys_layouts_load,
+    damaged_files_are_refused,
+    a_failed_save_changes_nothing
+);
+
+/// A folder that is removed with its files.
+struct Folder(PathBuf);
+
+impl Folder {
+    fn new() -> Result<Self> {
+        let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(std::process::id().to_string());
+        fs::create_dir_all(&path)?;
+        Ok(Self(path))
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        fs::remove_dir_all(&self.0).ok();
+    }
+}
+
+#[derive(Tree)]
+struct Model {
+    layers: Vec<Array>,
+    scale: Array,
+}
+
+fn arrays_and_trees_come_back() -> Result<()> {
+    let (folder, mut rng) = (Folder::new()?, Rng::with_seed(1));
+    let arrays = dtypes().flat_map(|dtype| {
+        [&[][..], &[0, 3], &[2, 3]].map(|shape| sprinkled(&mut rng, dtype, shape, 0.5).t())
+    });
+    let mut model = Model { layers: arrays.collect(), scale: Array::from(0.5) };
+    for name in ["model.safetensors", "model.npz"] {
+        let path = folder.0.join(name);
+        save_tree(&path, &model)?;
+        let loaded = load_tree(&path, &model)?;
+        loaded.layers.iter().zip(&model.layers).try_for_each(|(x, y)| check_same(x, y))?;
+        assert_elements(loaded.scale, [0.5f32]);
+        check_same(&load_named(&path)?["layers.2"], &model.layers[2])?;
+        model.layers.retain(|x| x.dtype() != DType::BF16);
+    }
+    for x in &model.layers {
+        save_array(folder.0.join("x.npy"), x)?;
+        check_same(&load_array(folder.0.join("x.npy"))?, x)?;
+    }
+    model.scale = Array::from([1]);
+    let error = load_tree(folder.0.join("model.npz"), &model).err().unwrap().to_string();
+    assert!(error.contains("\"scale\" is f32[], not i32[1]"), "{error}");
+    Ok(())
+}
+
+fn npy(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    let header =
+        format!("{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': {shape}, }}\n");
+    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data]
+        .concat()
+}
+
+fn numpys_layouts_load() -> Result<()> {
+    let folder = Folder::new()?;
+    let path = folder.0.join("x.npy");
+    fs::write(&path, npy(">i2", "True", "(2, 3)", &[0, 1, 0, 4, 0, 2, 0, 5, 0, 3, 1, 0]))?;
+    check_same(&load_array(&path)?, &Array::from(ndarray::array![[1i16, 2, 3], [4, 5, 256]]))
+}
+
+fn damaged_files_are_refused() -> Result<()> {
+    let folder = Folder::new()?;
+    let path = folder.0.join("x.npy");
+    for (bytes, cause) in [
+        (
+            npy("<f4", "False", "(1000000000000,)", &[0; 8]),
+            "takes 4000000000000 bytes, but 8 are left",
+        ),
+        (npy("<f4", "False", "(4294967296, 4294967296)", &[]), "past the limit"),
+        (npy("<c8", "False", "()", &[0; 8]), "\"<c8\" is not supported"),
+        (npy("<f4", "False", "(-1,)", &[]), "no valid 'shape'"),
+        (npy("<f4", "False", "()", &[0; 5]), "more data"),
+        (b"1.0, 2.0, 3.0".to_vec(), "not a .npy file"),
+    ] {
+        fs::write(&path, bytes)?;
+        let error = load_array(&path).unwrap_err().to_string();
+        assert!(error.contains("x.npy") && error.contains(cause), "{error}");
+    }
+    for path in ["x.npz", "x.safetensors"].map(|name| folder.0.join(name)) {
+        save_tree(&path, &Array::from([1, 2, 3]))?;
+        let whole = fs::read(&path)?;
+        for length in 0..whole.len() {
+            fs::write(&path, &whole[..length])?;
+            assert!(load_named(&path).is_err(), "{length} bytes of {path:?}");
+        }
+    }
+    Ok(())
+}
+
+fn a_failed_save_changes_nothing() -> Result<()> {
+    let folder = Folder::new()?;
+    let (path, x) = (folder.0.join("x.npz"), Array::from([1, 2]));
+    save_tree(&path, &x)?;
+    assert!(save_tree(&path, &(&x, Array::from([traxis::bf16::ONE]))).is_err());
+    assert_eq!(fs::read_dir(&folder.0)?.count(), 1);
+    check_same(&load_tree(&path, &x)?, &x)
+}
