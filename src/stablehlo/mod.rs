@@ -1,7 +1,7 @@
 //! Programs in and out, as StableHLO text.
 //!
 //! A [`Module`] is a program from JAX or elsewhere, to be called and transformed like any other
-//! function. [`export`] writes a traced function for XLA.
+//! function. [`export()`] writes a traced function for XLA.
 //!
 //! ```text
 //! text -text::parse-> operations -import-> Graph -recover-> Graph

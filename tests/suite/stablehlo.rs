@@ -15,6 +15,7 @@ cases!(
     regions_may_be_any_scalar_function,
     primitives_are_recovered,
     imports_are_transformed,
+    widened_indices_are_checked_against_bounds,
     bad_programs_are_located,
     limits_are_enforced,
     damaged_text_never_panics,
@@ -157,6 +158,15 @@ fn imports_are_transformed() -> Result<()> {
         vmap(grad(|x: Array| products(&x).sum(..))).call(&batch),
     )?;
     assert_error(module.try_call(vec![&batch]), &["input 0: expected f32[4,5], given f32[2,4,5]"]);
+    Ok(())
+}
+
+/// As JAX's gathers do in 64-bit mode.
+fn widened_indices_are_checked_against_bounds() -> Result<()> {
+    if Device::default().supports(DType::I64) {
+        let is_inside = jit(|x: Array| x.astype(DType::I64).le(9));
+        assert_elements(is_inside.call(Array::from([-1, 2, 9, 12])), [true, true, true, false]);
+    }
     Ok(())
 }
 
