@@ -27,6 +27,7 @@ mod control;
 mod dense;
 mod derivatives;
 mod einsum;
+mod faults;
 mod files;
 mod graphs;
 mod indexing;
@@ -57,6 +58,7 @@ const MODULES: &[&[Case]] = &[
     derivatives::CASES,
     einsum::CASES,
     files::CASES,
+    faults::CASES,
     graphs::CASES,
     indexing::CASES,
     linalg::CASES,

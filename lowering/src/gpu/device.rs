@@ -64,6 +64,10 @@ impl Gpu {
         Ok(GpuMemory { buffer, gpu: self })
     }
 
+    pub fn destroy(&self) {
+        self.queue.device.destroy();
+    }
+
     /// Frees the buffers kept for reuse.
     pub fn trim(&self) -> Result<()> {
         self.pool.clear();

@@ -200,6 +200,17 @@ impl Device {
         Ok(())
     }
 
+    /// Loses this GPU for the rest of the process, as a driver's reset would, to test how a program
+    /// takes that. Other logical devices on its adapter go on working.
+    pub fn simulate_loss(&self) -> Result<()> {
+        #[cfg(feature = "gpu")]
+        if let Backend::Gpu(gpu) = self.backend()? {
+            gpu.destroy();
+            return Ok(());
+        }
+        anyhow::bail!("only a GPU can be lost, and {self} is not one")
+    }
+
     /// Gives back the freed buffers that the device keeps for reuse.
     pub fn trim(&self) -> Result<()> {
         #[cfg(feature = "gpu")]
