@@ -291,12 +291,7 @@ impl Printer {
             Elementwise::Convert(to) if from.is_integer() && to.is_integer() => {
                 // The operand's own signedness decides how it is extended.
                 let resized = if from.is_signed() { to.signed() } else { to.unsigned() };
-                let value = format!("bitcast<{ty}>({}({x}))", type_name(resized, result.lanes));
-                // Lavapipe miscompiles the comparison of a widened integer with a constant.
-                match from.size() < 8 && to.size() == 8 {
-                    true => format!("({value} ^ {ty}({to}({})))", parameter(0)),
-                    false => value,
-                }
+                format!("bitcast<{ty}>({}({x}))", type_name(resized, result.lanes))
             }
             Elementwise::Convert(_) => format!("{ty}({x})"),
             Elementwise::Bitcast(_) => format!("bitcast<{ty}>({x})"),

@@ -112,6 +112,8 @@ impl Val<'_> {
                     .unless(above, limit(highest))
                     .unless(self.is_nan(), 0)
             }
+            // Lavapipe miscompiles the comparison of a widened integer with a constant.
+            _ if to.is_integer() && from.size() < register.size() => self.cast(register).opaque(),
             _ => self.cast(register).narrow(to),
         }
     }

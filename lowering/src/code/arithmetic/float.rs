@@ -141,7 +141,7 @@ impl<'a> Val<'a> {
         self.magnitude().bitcast(self.dtype()).flip_sign(sign)
     }
 
-    /// The same float, which a compiler that ignores IEEE cannot rewrite together with its uses.
+    /// The same number, which a compiler that ignores IEEE cannot rewrite together with its uses.
     pub fn opaque(self) -> Self {
         if self.code.machine.ieee {
             return self;
