@@ -182,10 +182,13 @@ fn program(seed: u64, mut values: Vec<Array>, steps: usize, names: &[String]) ->
     last.chain(values.into_iter().filter(|_| rng.u8(..5) == 0)).collect()
 }
 
+/// A state that all lanes share, fed by an inner loop with lanes of its own.
+const RARE: [u64; 1] = [1868];
+
 fn random_programs_match_the_reference() -> Result<()> {
     let usual = if Device::default().is_gpu() { 120 } else { 500 };
     let count = std::env::var("TRAXIS_TEST_PROGRAMS").map_or(Ok(usual), |count| count.parse())?;
-    for seed in 0..count {
+    for seed in (0..count).chain(RARE) {
         let rng = &mut Rng::with_seed(seed);
         let shape: Vec<usize> = (0..rng.usize(1..4)).map(|_| pick(rng, EXTENTS)).collect();
         let strided = small(rng, DType::I32, &shape);

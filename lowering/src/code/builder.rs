@@ -127,8 +127,17 @@ impl Builder {
         match x.as_constant() {
             _ if x.lanes() == lanes => x,
             Some(scalar) => self.constants(scalar, lanes),
-            None => self.pure(Op::Splat(x.value), x.dtype(), lanes, &[x.value]),
+            None => {
+                assert_eq!(x.lanes(), 1, "only a scalar is spread");
+                self.pure(Op::Splat(x.value), x.dtype(), lanes, &[x.value])
+            }
         }
+    }
+
+    /// `x` as the next value of a loop's `variable`. One that all lanes share may come from an inner
+    /// loop that each lane ran for itself, and then the lanes of `x` are equal.
+    pub fn next_of<'a>(&'a self, variable: Val<'a>, x: Val<'a>) -> Val<'a> {
+        if variable.lanes() == 1 { self.lane(x, 0) } else { self.splat(x, variable.lanes()) }
     }
 
     pub fn pack<'a>(&'a self, lanes: impl IntoIterator<Item = Val<'a>>) -> Val<'a> {
@@ -278,7 +287,7 @@ impl Builder {
         let current: Vec<Val<'a>> = variables(outer + 1).collect();
         let (body, (next, again)) = self.block(|| {
             let (next, again) = turn(current.clone());
-            let next = next.into_iter().zip(initial).map(|(x, like)| self.splat(x, like.lanes()));
+            let next = next.into_iter().zip(initial).map(|(x, &like)| self.next_of(like, x));
             (next.collect::<Vec<_>>(), again)
         });
         let results: Vec<Val<'a>> = variables(outer).collect();

@@ -56,11 +56,10 @@ impl<'a> Scope<'a> {
                 let mut scope = at(turn, values);
                 scope.live = self.live & running;
                 let keep = |(new, &old): (Val<'a>, &Val<'a>)| {
-                    if running.lanes() > 1 {
-                        running.select(new, old)
-                    } else {
-                        code.splat(new, old.lanes())
-                    }
+                    code.next_of(
+                        old,
+                        if running.lanes() > 1 { running.select(new, old) } else { new },
+                    )
                 };
                 let values: State<'a> =
                     scope.values(next).into_iter().zip(values).map(keep).collect();

@@ -128,7 +128,7 @@ impl<'a> Scope<'a> {
                         .values(next)
                         .into_iter()
                         .zip(state)
-                        .map(|(new, old)| code.splat(new, old.lanes()))
+                        .map(|(new, old)| code.next_of(old, new))
                         .collect();
                 }
                 held.iter()
