@@ -33,7 +33,7 @@ pub use trace::Counts;
 pub use traxis_derive::Tree;
 #[cfg(feature = "mpi")]
 pub use traxis_lowering::Cluster;
-pub use traxis_lowering::{Device, Plan, Sharding, Traffic};
+pub use traxis_lowering::{Device, KernelTime, Plan, Profile, Sharding, Traffic};
 pub use traxis_primitives::{DType, Element};
 pub use tree::{Argument, Static, Tree};
 

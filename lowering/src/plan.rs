@@ -147,6 +147,38 @@ impl Plan {
         self.plans().into_iter().flat_map(shaders).collect()
     }
 
+    /// The text of `step`, less the plans nested in it.
+    pub(crate) fn describe(&self, step: &Step) -> String {
+        let operands: String = step.inputs.iter().map(|operand| format!(" {operand}")).collect();
+        let action = match &step.action {
+            Action::Scalar(op) => format!("scalar {}{operands}", Primitive::from(*op)),
+            Action::DeviceIndex(axes) => format!("index among {}", Tuple(axes)),
+            Action::Empty => "empty".into(),
+            Action::View(movement) => {
+                format!("view {}{operands}", Primitive::from(movement.clone()))
+            }
+            Action::Launch { body: Body::Kernel(kernel), .. } => kernel.to_string(),
+            Action::Launch { body: Body::Routine(routine), .. } => {
+                format!("{}{operands}", routine.algorithm())
+            }
+            Action::Exchange(op) => {
+                format!("exchange {}{operands}", Primitive::from(op.clone()))
+            }
+            Action::Constant(_) => "constant".into(),
+            Action::Overwrite => format!("take or copy{operands}"),
+            Action::Print(_) => format!("print{operands}"),
+            Action::Cond(_) => format!("cond{operands}"),
+            Action::While { .. } => format!("while{operands}"),
+            Action::Pmap { spread, .. } => format!("pmap on {spread}{operands}"),
+        };
+        let results = if step.outputs.is_empty() {
+            String::new()
+        } else {
+            self.binders(&step.outputs) + " = "
+        };
+        results + &action
+    }
+
     fn binders(&self, slots: &[Slot]) -> String {
         slots
             .iter()
@@ -169,41 +201,13 @@ impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "inputs {}", self.binders(&self.inputs))?;
         for step in &self.steps {
-            let operands: String =
-                step.inputs.iter().map(|operand| format!(" {operand}")).collect();
-            let action = match &step.action {
-                Action::Scalar(op) => format!("scalar {}{operands}", Primitive::from(*op)),
-                Action::DeviceIndex(axes) => format!("index among {}", Tuple(axes)),
-                Action::Empty => "empty".into(),
-                Action::View(movement) => {
-                    format!("view {}{operands}", Primitive::from(movement.clone()))
-                }
-                Action::Launch { body: Body::Kernel(kernel), .. } => kernel.to_string(),
-                Action::Launch { body: Body::Routine(routine), .. } => {
-                    format!("{}{operands}", routine.algorithm())
-                }
-                Action::Exchange(op) => {
-                    format!("exchange {}{operands}", Primitive::from(op.clone()))
-                }
-                Action::Constant(_) => "constant".into(),
-                Action::Overwrite => format!("take or copy{operands}"),
-                Action::Print(_) => format!("print{operands}"),
-                Action::Cond(_) => format!("cond{operands}"),
-                Action::While { .. } => format!("while{operands}"),
-                Action::Pmap { spread, .. } => format!("pmap on {spread}{operands}"),
-            };
             let nested: String = step
                 .action
                 .plans()
                 .iter()
                 .map(|plan| format!("\n{plan}").replace('\n', "\n  "))
                 .collect();
-            let results = if step.outputs.is_empty() {
-                String::new()
-            } else {
-                self.binders(&step.outputs) + " = "
-            };
-            writeln!(f, "{results}{action}{nested}")?;
+            writeln!(f, "{}{nested}", self.describe(step))?;
         }
         write!(f, "outputs {}", Tuple(&self.outputs))
     }

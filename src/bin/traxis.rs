@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use traxis::graph::{Type, to_dot};
 use traxis::prelude::*;
-use traxis::{files, stablehlo::Module};
+use traxis::{KernelTime, files, stablehlo::Module};
 use traxis_primitives::{Failure, with_element};
 
 /// Runs StableHLO programs on the CPU or on any GPU.
@@ -52,6 +52,9 @@ enum Command {
         /// Print {"first_call": s, "seconds": s}
         #[arg(long)]
         json: bool,
+        /// Also list each kernel's time and bandwidth
+        #[arg(long)]
+        kernels: bool,
     },
 }
 
@@ -165,7 +168,7 @@ fn show(module: Module, stage: Stage, device: Device) -> Result<String> {
     Ok(text + "\n")
 }
 
-fn bench(call: &Call, json: bool, device: Device) -> Result<String> {
+fn bench(call: &Call, json: bool, lists_kernels: bool, device: Device) -> Result<String> {
     let (function, arguments) = call.load(device)?;
     let time = || {
         let start = Instant::now();
@@ -179,10 +182,27 @@ fn bench(call: &Call, json: bool, device: Device) -> Result<String> {
     samples.sort();
     let (runs, median) = (samples.len(), samples[samples.len() / 2]);
     let [first_call, seconds] = [first, median].map(|time| time.as_secs_f64());
-    Ok(match json {
-        true => format!("{{\"first_call\": {first_call}, \"seconds\": {seconds}}}\n"),
-        false => format!("first call: {first:.3?}\nmedian of {runs} runs: {median:.3?}\n"),
-    })
+    let profile = lists_kernels.then(|| function.profile(&arguments)).transpose()?;
+    if !json {
+        let table = profile.map(|profile| format!("\n{profile}\n")).unwrap_or_default();
+        return Ok(format!(
+            "first call: {first:.3?}\nmedian of {runs} runs: {median:.3?}\n{table}"
+        ));
+    }
+    let list = profile.map(|profile| {
+        let objects: Vec<_> = profile.kernels.iter().map(kernel_json).collect();
+        format!(r#", "kernels": [{}]"#, objects.join(", "))
+    });
+    let list = list.unwrap_or_default();
+    Ok(format!(r#"{{"first_call": {first_call}, "seconds": {seconds}{list}}}"#) + "\n")
+}
+
+/// A label holds no text from the program, so Rust and JSON quote it alike.
+fn kernel_json(KernelTime { label, launches, time, bytes, .. }: &KernelTime) -> String {
+    let (label, seconds) = (label.trim(), time.as_secs_f64());
+    format!(
+        r#"{{"kernel": {label:?}, "launches": {launches}, "seconds": {seconds}, "bytes": {bytes}}}"#
+    )
 }
 
 fn execute(Options { command, device }: Options) -> Result<()> {
@@ -196,7 +216,7 @@ fn execute(Options { command, device }: Options) -> Result<()> {
         Command::Devices => devices(),
         Command::Run { call, out } => run(&call, out, device),
         Command::Show { program, stage } => show(Module::load(program)?, stage, device),
-        Command::Bench { call, json } => bench(&call, json, device),
+        Command::Bench { call, json, kernels } => bench(&call, json, kernels, device),
     };
     match io::stdout().write_all(text?.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use anyhow::Result;
-use traxis_lowering::{Device, Plan, Program, Value};
+use traxis_lowering::{Device, Plan, Profile, Program, Value};
 use traxis_primitives::{Failure, Graph};
 
 pub use closures::Returned;
@@ -109,6 +109,24 @@ pub trait Function<Marker> {
         })
     }
 
+    /// The time and bandwidth of each kernel of such a call, as the median of nine runs.
+    ///
+    /// The device is waited for around every kernel. On a GPU each time therefore includes one
+    /// submission, which a plain call shares among its kernels.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// let x = Array::from(vec![1.0f32; 1000]).to(&Device::cpu());
+    /// let profile = jit(|x: Array| x.exp() + 1).profile(&x)?;
+    /// println!("{profile}");
+    /// assert_eq!((profile.kernels.len(), profile.kernels[0].bytes), (1, 8000));
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    fn profile(&self, arguments: impl Argument<Tree = Self::Input>) -> Result<Profile> {
+        trace::enter(|| lower(&|x| self.apply(x), Flat::of(&arguments), Program::profile))
+    }
+
     /// This function under a type that can be named, for fields, statics and return values.
     fn boxed(self) -> Boxed<Self::Input, Self::Output, Self::First>
     where
@@ -125,15 +143,15 @@ fn record(function: Body<'_>, arguments: &Flat) -> Result<Traced> {
     trace::trace(&arguments.structure, &arguments.abstracts()?, Vec::new(), function)
 }
 
-fn lower(
+fn lower<T>(
     function: Body<'_>,
     arguments: Flat,
-    plan: fn(&Program, Device, &[Value]) -> Result<Plan>,
-) -> Result<Plan> {
+    stage: fn(&Program, Device, &[Value]) -> Result<T>,
+) -> Result<T> {
     let Traced { graph, closure, .. } = record(function, &arguments)?;
     let program = Program::new(graph);
     let (values, device, _) = trace::site(&program, &closure.operands(arguments.leaves))?;
-    plan(&program, device, &values)
+    stage(&program, device, &values)
 }
 
 /// The marker of every function that is not a closure.

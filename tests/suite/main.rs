@@ -36,6 +36,7 @@ mod maps;
 mod maths;
 mod op_table;
 mod order;
+mod profiles;
 mod random;
 mod random_programs;
 mod reductions;
@@ -66,6 +67,7 @@ const MODULES: &[&[Case]] = &[
     maths::CASES,
     op_table::CASES,
     order::CASES,
+    profiles::CASES,
     random::CASES,
     random_programs::CASES,
     reductions::CASES,

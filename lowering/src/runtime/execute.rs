@@ -11,6 +11,7 @@ use super::exchange::{exchange, index_along};
 #[cfg(feature = "cpu-jit")]
 use super::shared_host::SharedHost;
 use super::team::Team;
+use super::timing::Clocks;
 use super::{Buffer, Device, Value, Values, control};
 use crate::kernel::Slot;
 use crate::launch::{Arguments, Entry};
@@ -62,7 +63,9 @@ pub(super) struct Compiled {
     /// For each device, a routine for each of the plan's entries. Host devices share the first list.
     routines: Vec<Vec<Routine>>,
     /// For each step, the code of the plans nested in it.
-    nested: Vec<Vec<Compiled>>,
+    pub nested: Vec<Vec<Compiled>>,
+    /// Present while it is profiled.
+    pub clocks: Option<Clocks>,
 }
 
 /// The value of each slot on one device.
@@ -153,6 +156,7 @@ impl Compiled {
             nested: plan.steps.iter().map(nested).collect::<Result<_>>()?,
             #[cfg(feature = "cpu-jit")]
             shared_host: (distinct < devices.len()).then(|| SharedHost::new(plan)),
+            clocks: None,
             team,
         })
     }
@@ -171,6 +175,7 @@ impl Compiled {
         let mut frames: SmallVec<[Frame; 1]> = inputs.into_iter().map(frame).collect();
         for (index, step) in plan.steps.iter().enumerate() {
             let nested = &self.nested[index];
+            let start = self.clocks.as_ref().map(|clocks| clocks.start(&self.team));
             match &step.action {
                 Action::Exchange(op) => {
                     exchange(&self.team, (op, &plan.slots[step.outputs[0].0].0), step, &mut frames)?
@@ -188,6 +193,9 @@ impl Compiled {
                 _ => {
                     frames.iter_mut().try_for_each(|frame| self.step(plan, step, nested, frame))?
                 }
+            }
+            if let (Some(clocks), Some(start)) = (&self.clocks, start) {
+                clocks.stop(&self.team, index, start?)?;
             }
             frames.iter_mut().for_each(|frame| frame.release(step));
         }

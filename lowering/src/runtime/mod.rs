@@ -14,6 +14,7 @@ mod shards;
 #[cfg(feature = "cpu-jit")]
 mod shared_host;
 mod team;
+mod timing;
 mod transfer;
 
 use anyhow::Result;
@@ -28,6 +29,7 @@ pub(crate) use pool::{Pool, size_class};
 pub use program::{Executable, Program};
 pub use shards::Sharding;
 pub(crate) use team::Spread;
+pub use timing::{KernelTime, Profile};
 
 /// An operand or result of a program.
 #[derive(Clone)]

@@ -12,8 +12,8 @@ use traxis_primitives::{Equation, Graph, Primitive, Tensor, Type, interpret};
 
 use super::execute::Compiled;
 use super::team::Team;
-use super::{Buffer, Device, Value, Values};
-use crate::gpu::Profile;
+use super::{Buffer, Device, Profile, Value, Values};
+use crate::gpu;
 use crate::layout::Passing;
 use crate::plan::Plan;
 use crate::schedule::{Place, schedule};
@@ -111,8 +111,21 @@ impl Program {
     /// The plan on `device` if it is a GPU, and otherwise on any GPU with WebGPU's default limits.
     pub fn gpu_plan(&self, device: Device, operands: &[Value]) -> Result<Plan> {
         let target =
-            if device.is_gpu() { device.target()? } else { Target::Gpu(Profile::PORTABLE) };
+            if device.is_gpu() { device.target()? } else { Target::Gpu(gpu::Profile::PORTABLE) };
         schedule(&self.graph, &passing(operands, device), &Place::new(target, &[device]))
+    }
+
+    /// The time and bandwidth of each kernel of [`Self::plan`].
+    pub fn profile(&self, device: Device, operands: &[Value]) -> Result<Profile> {
+        ensure!(!device.interprets(), "{device} interprets, so it has no kernels to time");
+        // The first kernel to need an operand would otherwise pay for its transfer.
+        let place = |value: &Value| match value {
+            Value::Buffer(x) if self.placement.is_none() => x.to(device).map(Value::Buffer),
+            _ => Ok(value.clone()),
+        };
+        let operands = operands.iter().map(place).collect::<Result<Values>>()?;
+        let plan = self.plan(device, &operands)?;
+        Compiled::new(&plan, Arc::new(Team::alone(vec![device])))?.profile(&plan, &operands)
     }
 
     /// The code for these operands on `device`, and whether it had to be compiled just now.
