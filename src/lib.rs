@@ -1,4 +1,31 @@
-#![doc = include_str!("../README.md")]
+//! JAX's programming model for Rust. Write a function for one example, then [`vmap`] it over a
+//! batch, [`pmap`] it over devices, [`grad`] it and [`jit`] it. It runs as machine code on the CPU,
+//! or as compute shaders through wgpu.
+//!
+//! ```
+//! use traxis::prelude::*;
+//!
+//! let loss = |slope: Array, x: Array, y: Array| (slope * x - y).square();
+//! let per_example = jit(vmap(grad(loss)).in_axes((None, 0, 0)));
+//! let gradients = per_example.call((1.0, Array::from([1.0f32, 2.0]), Array::from([3.0f32, 6.0])));
+//! assert_eq!(gradients.to_vec::<f32>()?, [-4.0, -16.0]);
+//! # anyhow::Ok(())
+//! ```
+//!
+//! This is the API reference. The tutorial and the manual are in the package's `docs` folder.
+//!
+//! | For | See |
+//! |---|---|
+//! | Maths, reductions, shapes, indexing and sorting | The methods of [`Array`], and [`Axes`] |
+//! | Calling and inspecting a transformed function | [`Function`] |
+//! | Your own structs as arguments and results | [`Tree`](trait@Tree), [`tree`] |
+//! | Collectives over named axes | [`psum`], [`pargmax`], [`all_gather`], [`ppermute`], [`all_to_all`] |
+//! | Control flow | [`select`], [`cond`], [`while_loop`], [`scan`] |
+//! | Derivatives | [`value_and_grad`], [`jvp`], [`vjp`], [`jacfwd`], [`hessian`], [`checkpoint`] |
+//! | Rules of your own | [`custom_jvp`], [`custom_vjp`], [`custom_vmap`], [`testing`] |
+//! | Devices | [`Device`], [`shard`] |
+//! | Libraries | [`nn`], [`random`], [`linalg`] |
+//! | Files | [`files`], [`stablehlo`] |
 
 mod array;
 mod control;
@@ -23,10 +50,11 @@ pub use diff::{
     value_and_grad_with_aux, vjp,
 };
 pub use function::{
-    Batch, Boxed, CustomVmap, Function, Jit, MapAxes, Pmap, Vmap, custom_vmap, jit, pmap,
+    Batch, Boxed, CustomVmap, Function, Jit, MapAxes, Pmap, Returned, Vmap, custom_vmap, jit, pmap,
     replicate, shard, shard_over_grid, vmap,
 };
 pub use half::{bf16, f16};
+pub use indexmap::IndexMap;
 pub use ndarray::{self, NewAxis, s};
 pub use ops::*;
 pub use trace::Counts;
@@ -52,8 +80,8 @@ pub mod prelude {
     pub use crate::control::*;
     pub use crate::ops::*;
     pub use crate::{
-        Array, Boxed, DType, Device, Function, MapAxes, NewAxis, Static, Tree, jit, pmap,
-        replicate, s, shard, shard_over_grid, vmap,
+        Array, Batch, Boxed, DType, Device, Function, MapAxes, NewAxis, Static, Tree, custom_vmap,
+        jit, pmap, replicate, s, shard, shard_over_grid, vmap,
     };
     pub use crate::{
         checkpoint, custom_jvp, custom_vjp, grad, grad_with_aux, hessian, jacfwd, jacrev, jvp,

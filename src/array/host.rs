@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use half::{bf16, f16};
 use ndarray::{ArrayD, ArrayView, ArrayViewD, Dimension};
 use traxis_lowering::{Buffer, Device, Value};
-use traxis_primitives::{DType, Element, Kind, Scalar, Type};
+use traxis_primitives::{DType, Element, Kind, Nested, Scalar, Type};
 
 use super::{Array, default_dtype};
 use crate::trace::{attempt, enter};
@@ -139,10 +139,15 @@ impl<T: Element> From<&[T]> for Array {
     }
 }
 
-impl<T: Element, const N: usize> From<[T; N]> for Array {
+/// Each depth of nesting is an axis.
+///
+/// ```
+/// assert_eq!(traxis::Array::from([[1, 2, 3], [4, 5, 6]]).shape(), [2, 3]);
+/// ```
+impl<T: Nested, const N: usize> From<[T; N]> for Array {
     #[track_caller]
-    fn from(elements: [T; N]) -> Self {
-        Vec::from(elements).into()
+    fn from(rows: [T; N]) -> Self {
+        Self::from_shape_vec(<[T; N]>::shape(), T::flatten(&rows).to_vec())
     }
 }
 

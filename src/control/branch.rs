@@ -61,7 +61,7 @@ pub fn switch<R: Returned>(
     attempt(|| {
         ensure!(count > 0, "`switch` needs at least one branch");
         let index = scalar(&index.into(), "the index of `switch`", "integer", DType::is_integer)?;
-        let index = if index.held()?.0.size() < 4 { index.astype(DType::I32) } else { index };
+        let index = index.at_least_32_bits()?;
         let names: Vec<String> = (0..count).map(|number| format!("branch {number}")).collect();
         let branch = |number, none| call(|()| branch(number), none);
         branches(

@@ -15,8 +15,10 @@ use crate::tree::Flat;
     note = "return an `Array`, a tree of arrays, or a `Result` of one"
 )]
 pub trait Returned {
+    /// The tree that the call gives.
     type Tree: Tree;
 
+    #[doc(hidden)]
     fn into_result(self) -> Result<Self::Tree>;
 }
 

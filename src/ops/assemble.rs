@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use traxis_primitives::ops::{Assemble, Movement, Padding, Span};
 use traxis_primitives::{DType, Shape};
 
-use super::promote::common_dtype;
-use super::{Axes, apply, iota};
+use super::promote::{aligned, common_dtype};
+use super::{Axes, apply, arange};
 use crate::Array;
 use crate::trace::{attempt, enter, fused};
 
@@ -85,6 +85,21 @@ impl Array {
         })
     }
 
+    /// The parts of [`split`](Self::split), as many as the pattern on the left asks for.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// let [_, middle, _] = arange(6).split_n(0);
+    /// assert_eq!(middle.to_vec::<i32>()?, [2, 3]);
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn split_n<const N: usize>(&self, axis: impl Into<Axes>) -> [Array; N] {
+        const { assert!(N > 0, "`split_n` gives at least one part") };
+        let parts = self.split(N, axis);
+        std::array::from_fn(|index| parts[index].clone())
+    }
+
     /// The array cut along `axis` before each of `indices`, which must not decrease.
     #[track_caller]
     pub fn split_at(&self, indices: impl AsRef<[usize]>, axis: impl Into<Axes>) -> Vec<Array> {
@@ -158,6 +173,57 @@ impl Array {
         })
     }
 
+    /// The array with its outermost elements repeated around it: (before, after) for each axis.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// let x = Array::from([1, 2, 3]);
+    /// assert_eq!(x.pad_edge(&[(2, 1)]).to_vec::<i32>()?, [1, 1, 1, 2, 3, 3]);
+    /// assert_eq!(x.pad_reflect(&[(2, 1)]).to_vec::<i32>()?, [3, 2, 1, 2, 3, 2]);
+    /// assert_eq!(x.pad_wrap(&[(2, 1)]).to_vec::<i32>()?, [2, 3, 1, 2, 3, 1]);
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn pad_edge(&self, widths: &[(usize, usize)]) -> Array {
+        self.extended(widths, |place, extent| place.clip(0, extent - 1))
+    }
+
+    /// [`pad_edge`](Self::pad_edge) with the array mirrored about its outermost elements.
+    #[track_caller]
+    pub fn pad_reflect(&self, widths: &[(usize, usize)]) -> Array {
+        self.extended(widths, |place, extent| {
+            let period = (2 * extent - 2).max(1);
+            let phase = place % period;
+            phase.minimum(-&phase + period)
+        })
+    }
+
+    /// [`pad_edge`](Self::pad_edge) with the array repeated, as on a torus.
+    #[track_caller]
+    pub fn pad_wrap(&self, widths: &[(usize, usize)]) -> Array {
+        self.extended(widths, |place, extent| place % extent)
+    }
+
+    /// The array with its own elements around it. `source` gives the index that stands at each
+    /// place of an axis with some extent.
+    #[track_caller]
+    fn extended(&self, widths: &[(usize, usize)], source: fn(Array, usize) -> Array) -> Array {
+        self.composed(|x| {
+            let ty = x.ty()?;
+            ensure!(
+                widths.len() == ty.rank(),
+                "{ty} needs a pair of widths for each axis, not {widths:?}"
+            );
+            let mut padded = widths.iter().enumerate().filter(|(_, ends)| **ends != (0, 0));
+            padded.try_fold(x, |x, (axis, &(low, high))| {
+                let extent = ty.shape[axis];
+                ensure!(extent > 0, "axis {axis} of {ty} has no elements to pad it with");
+                let places = arange(extent.saturating_add(low).saturating_add(high)) - low;
+                Ok(x.take_clipped(source(places, extent), axis))
+            })
+        })
+    }
+
     /// The array with each element moved `shift` places along `axis`, round from the end to the
     /// start. The shift may be traced.
     #[track_caller]
@@ -178,12 +244,8 @@ impl Array {
                     Ok(concatenate(self.split_at([cut], axis).into_iter().rev(), axis))
                 }
                 _ => fused((self.clone(), shift), |(x, shift)| {
-                    let shift =
-                        if shift.held()?.0.size() < 4 { shift.astype(DType::I32) } else { shift };
-                    Ok(x.take(
-                        iota([extent], 0, DType::I32) - (shift % extent).astype(DType::I32),
-                        axis,
-                    ))
+                    let shift = (shift.at_least_32_bits()? % extent).astype(DType::I32);
+                    Ok(x.take(arange(extent) - shift, axis))
                 }),
             }
         })
@@ -193,10 +255,8 @@ impl Array {
     #[track_caller]
     pub fn tile(&self, counts: impl AsRef<[usize]>) -> Array {
         attempt(|| {
-            let (shape, counts) = (self.held()?.1, counts.as_ref());
-            let rank = shape.len().max(counts.len());
-            let aligned = |list: &[usize]| [&vec![1; rank - list.len()][..], list].concat();
-            let pairs = || aligned(counts).into_iter().zip(aligned(shape));
+            let pairs = aligned([counts.as_ref(), self.held()?.1]);
+            let pairs = || pairs.iter().copied();
             let spaced = self.reshaped(&pairs().flat_map(|(_, n)| [1, n]).collect::<Shape>())?;
             let copies =
                 spaced.stretched(&pairs().flat_map(|(count, n)| [count, n]).collect::<Shape>())?;

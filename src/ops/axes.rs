@@ -35,7 +35,7 @@ pub struct Axes {
 ///
 /// ```
 /// # use traxis::prelude::*;
-/// let x = Array::from(ndarray::array![[1, 2], [3, 5]]);
+/// let x = Array::from([[1, 2], [3, 5]]);
 /// assert_eq!((&x - x.min(KeepDims(1))).to_vec::<i32>()?, [0, 1, 0, 2]);
 /// # anyhow::Ok(())
 /// ```
@@ -46,6 +46,11 @@ pub struct KeepDims<A>(pub A);
 pub(crate) fn position(axis: isize, rank: usize) -> Option<usize> {
     let position = if axis < 0 { rank.checked_add_signed(axis)? } else { axis as usize };
     (position < rank).then_some(position)
+}
+
+/// An end of a range along an axis of `extent`, counted from its start, if it is in range.
+pub(super) fn bound(bound: isize, extent: usize) -> Option<usize> {
+    if bound == extent as isize { Some(extent) } else { position(bound, extent) }
 }
 
 impl Axes {

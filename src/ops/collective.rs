@@ -41,7 +41,7 @@ reductions! {
     ///
     /// ```
     /// # use traxis::prelude::*;
-    /// let scores = Array::from(ndarray::array![[1, 0], [0, 7], [4, 2]]);
+    /// let scores = Array::from([[1, 0], [0, 7], [4, 2]]);
     /// let winners = vmap(|x| pargmax(x, "i")).out_axes(None).call(&scores);
     /// assert_eq!(winners.to_vec::<i32>()?, [2, 1]);
     /// # anyhow::Ok(())

@@ -6,10 +6,10 @@
 use anyhow::{Context, Result, ensure};
 use smallvec::smallvec;
 use traxis_primitives::ops::Dot;
-use traxis_primitives::{Axis, DType, Positions, Tuple, Type};
+use traxis_primitives::{Axis, DType, Positions, Shape, Tuple, Type};
 
-use super::promote::{broadcast_shapes, common_dtype};
-use super::{Axes, apply};
+use super::promote::{aligned, broadcast_shapes, common_dtype};
+use super::{Axes, apply, stack};
 use crate::Array;
 use crate::trace::{attempt, fused};
 
@@ -49,7 +49,7 @@ impl Array {
     ///
     /// ```
     /// # use traxis::prelude::*;
-    /// let x = Array::from(ndarray::array![[1, 2], [3, 4]]);
+    /// let x = Array::from([[1, 2], [3, 4]]);
     /// assert_eq!(x.matmul(&x).to_vec::<i32>()?, [7, 10, 15, 22]);
     /// assert_eq!(x.matmul(vec![1, -1]).to_vec::<i32>()?, [-1, -1]);
     /// assert_eq!(zeros([5, 1, 3, 2], DType::F32).matmul(zeros([4, 2, 6], DType::F32)).shape(), [5, 4, 3, 6]);
@@ -125,6 +125,44 @@ pub fn outer(x: impl Into<Array>, y: impl Into<Array>) -> Array {
     attempt(|| Ok(x.into().reshape([-1, 1]) * y.into().ravel()))
 }
 
+/// The Kronecker product: a block for each element of `x`, which is that element times `y`. Axes
+/// are aligned from the last.
+///
+/// ```
+/// # use traxis::prelude::*;
+/// assert_eq!(kron([1, 10], [[1, 2], [3, 4]]).to_vec::<i32>()?, [1, 2, 10, 20, 3, 4, 30, 40]);
+/// # anyhow::Ok(())
+/// ```
+#[track_caller]
+pub fn kron(x: impl Into<Array>, y: impl Into<Array>) -> Array {
+    x.into().composed_with(y, |x, y| {
+        let pairs = aligned([x.held()?.1, y.held()?.1]);
+        let x = x.reshaped(&pairs.iter().flat_map(|&(m, _)| [m, 1]).collect::<Shape>())?;
+        let y = y.reshaped(&pairs.iter().flat_map(|&(_, n)| [1, n]).collect::<Shape>())?;
+        (x * y).reshaped(&pairs.iter().map(|&(m, n)| m.saturating_mul(n)).collect::<Shape>())
+    })
+}
+
+/// The cross product of vectors of three elements, along the last axis. Other axes broadcast.
+///
+/// ```
+/// # use traxis::prelude::*;
+/// assert_eq!(cross([1, 0, 0], [0, 1, 0]).to_vec::<i32>()?, [0, 0, 1]);
+/// # anyhow::Ok(())
+/// ```
+#[track_caller]
+pub fn cross(x: impl Into<Array>, y: impl Into<Array>) -> Array {
+    x.into().composed_with(y, |x, y| {
+        let (left, right) = (x.ty()?, y.ty()?);
+        ensure!(
+            left.shape.ends_with(&[3]) && right.shape.ends_with(&[3]),
+            "a cross product needs a last axis of 3 in both operands, not {left} and {right}"
+        );
+        let term = |i: usize, j: usize| x.slice_axis(-1, i) * y.slice_axis(-1, j);
+        Ok(stack([(1, 2), (2, 0), (0, 1)].map(|(i, j)| term(i, j) - term(j, i)), -1))
+    })
+}
+
 /// The sum of products over the axes `contracting.0` of `x` paired with `contracting.1` of `y`.
 /// The result has the other axes of `x`, then those of `y`. Both lists may also name the same maps.
 ///
@@ -188,7 +226,7 @@ pub fn dot_general(
 ///
 /// ```
 /// # use traxis::prelude::*;
-/// let samples = Array::from(ndarray::array![[1, 2], [3, 4], [5, 6]]);
+/// let samples = Array::from([[1, 2], [3, 4], [5, 6]]);
 /// let gram = vmap(|x: Array| pdot(&x, &x, "i")).out_axes(None).call(&samples);
 /// assert_eq!(gram.to_vec::<i32>()?, [35, 44, 44, 56]);
 /// # anyhow::Ok(())

@@ -3,8 +3,8 @@
 use std::convert::identity;
 
 use anyhow::Result;
-use traxis_primitives::DType;
 use traxis_primitives::ops::{BinaryOp, CompareOp, Elementwise, UnaryOp};
+use traxis_primitives::{DType, Scalar};
 
 use super::promote::{broadcasting, inexact, promote};
 use crate::Array;
@@ -20,14 +20,17 @@ pub(super) fn promoting(
 }
 
 /// On bool, as in NumPy, `+` is *or* and `*` is *and*.
-pub(super) fn arithmetic(op: BinaryOp, x: Array, y: Array) -> Result<Array> {
-    let operands = promote(&[x, y], identity)?;
-    let op = match (op, operands[0].held()?.0) {
+pub(super) fn for_dtype(op: BinaryOp, dtype: DType) -> BinaryOp {
+    match (op, dtype) {
         (BinaryOp::Add, DType::Bool) => BinaryOp::Or,
         (BinaryOp::Mul, DType::Bool) => BinaryOp::And,
         _ => op,
-    };
-    broadcasting(op, &operands)
+    }
+}
+
+pub(super) fn arithmetic(op: BinaryOp, x: Array, y: Array) -> Result<Array> {
+    let operands = promote(&[x, y], identity)?;
+    broadcasting(for_dtype(op, operands[0].held()?.0), &operands)
 }
 
 /// The truncated remainder, and whether it has the wrong sign for a floored division.
@@ -237,12 +240,10 @@ impl Array {
     /// The quotient rounded down: NumPy's `//`, which goes with `%`.
     #[track_caller]
     pub fn floor_div(&self, divisor: impl Into<Array>) -> Array {
-        attempt(|| {
-            fused((self.clone(), divisor.into()), |(x, y)| {
-                let (remainder, is_off) = remainder_and_excess(x.clone(), &y)?;
-                let quotient = whole_quotient(x, y, remainder)?;
-                Ok(select(is_off, &quotient - 1, quotient))
-            })
+        self.composed_with(divisor, |x, y| {
+            let (remainder, is_off) = remainder_and_excess(x.clone(), &y)?;
+            let quotient = whole_quotient(x, y, remainder)?;
+            Ok(select(is_off, &quotient - 1, quotient))
         })
     }
 
@@ -296,6 +297,50 @@ impl Array {
     #[track_caller]
     pub fn is_finite(&self) -> Array {
         self.composed(|x| Ok(x.abs().lt(f64::INFINITY)))
+    }
+
+    /// Whether each element is within `absolute + relative * |other|` of `other`. An infinity is
+    /// close only to itself, and NaN to nothing.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// let x = Array::from([1.0f32, 1.1, f32::NAN]);
+    /// assert_eq!(x.is_close(1.001, 0.01, 0.0).to_vec::<bool>()?, [true, false, false]);
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn is_close(&self, other: impl Into<Array>, relative: f64, absolute: f64) -> Array {
+        attempt(|| {
+            fused(
+                (self.clone(), other.into(), relative.into(), absolute.into()),
+                |(x, y, relative, absolute): (Array, Array, Array, Array)| {
+                    let operands = promote(&[x, y], inexact)?;
+                    let (x, y) = (&operands[0], &operands[1]);
+                    let is_near = (x - y).abs().le(absolute + relative * y.abs());
+                    Ok(x.eq(y) | (is_near & x.is_finite() & y.is_finite()))
+                },
+            )
+        })
+    }
+
+    /// The array with `value` for each NaN, and the nearest finite number for each infinity.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// let x = Array::from([f32::NAN, f32::INFINITY, 2.0]);
+    /// assert_eq!(x.nan_to_num(0).to_vec::<f32>()?, [0.0, f32::MAX, 2.0]);
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn nan_to_num(&self, value: impl Into<Array>) -> Array {
+        self.composed_with(value, |x, value| {
+            let dtype = x.ty()?.dtype;
+            if !dtype.is_float() {
+                return Ok(x);
+            }
+            let most = Array::literal(Scalar::from_bits(dtype, Scalar::highest(dtype).bits() - 1));
+            Ok(select(x.is_nan(), value.converted(dtype)?, x.clip(-&most, most)))
+        })
     }
 
     /// -1, 0 or 1 for each element. A float zero keeps its sign, and NaN stays NaN.

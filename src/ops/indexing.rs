@@ -6,8 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use traxis_primitives::ops::{BinaryOp, Coordinate, Gather, Scatter};
 use traxis_primitives::{DType, Kind, Scalar, Shape, Type};
 
+use super::axes::bound;
+use super::elementwise::for_dtype;
 use super::promote::{common_dtype, common_shape};
-use super::{Axes, apply, position, select};
+use super::{Axes, apply, select};
 use crate::Array;
 use crate::trace::{attempt, fused};
 
@@ -162,26 +164,19 @@ impl Array {
                         coordinates.push(Coordinate::Index);
                     }
                     Choice::Range(from, to) => {
-                        let bound = |bound: isize| {
-                            if bound == extent as isize {
-                                Some(extent)
-                            } else {
-                                position(bound, extent)
-                            }
-                        };
+                        let bound = |end| bound(end, extent);
                         let bounds = bound(from).zip(to.map_or(Some(extent), bound));
                         let (from, to) = bounds.with_context(|| {
                             format!("a range is out of bounds for axis {axis} of {ty}")
                         })?;
-                        space.push(to.saturating_sub(from));
-                        indices.extend(
-                            (to.saturating_sub(from) < extent).then(|| from.min(to).into()),
-                        );
-                        coordinates.push(if to.saturating_sub(from) < extent {
-                            Coordinate::Window(along)
+                        let length = to.saturating_sub(from);
+                        space.push(length);
+                        if length < extent {
+                            indices.push(from.min(to).into());
+                            coordinates.push(Coordinate::Window(along));
                         } else {
-                            Coordinate::Along(along)
-                        });
+                            coordinates.push(Coordinate::Along(along));
+                        }
                     }
                 }
             }
@@ -255,11 +250,18 @@ impl Array {
     /// The slices at `indices` along `axis`. The shape of the indices takes that axis's place.
     #[track_caller]
     pub fn take(&self, indices: impl Into<Array>, axis: impl Into<Axes>) -> Array {
-        attempt(|| {
-            let mut parts = vec![Part::from(..); axis.into().single(&self.ty()?)?];
-            parts.push(indices.into().into());
-            Ok(self.at(parts).get())
-        })
+        attempt(|| Ok(self.slices(indices.into(), axis.into().single(&self.ty()?)?).get()))
+    }
+
+    /// [`take`](Self::take) with indices that are out of range moved to the nearest end.
+    pub(super) fn take_clipped(&self, indices: Array, axis: usize) -> Array {
+        self.slices(indices, axis).clip().get()
+    }
+
+    fn slices(&self, indices: Array, axis: usize) -> At {
+        let mut parts = vec![Part::from(..); axis];
+        parts.push(indices.into());
+        self.at(parts)
     }
 
     /// The elements that [`along_axis`](Self::along_axis) chooses.
@@ -367,11 +369,7 @@ impl At {
         let (ty, given) = (self.array.ty()?, values.ty()?);
         let is_lossless = common_dtype(&[self.array.clone(), values.clone()])?.0 == ty.dtype;
         ensure!(is_lossless, "cannot update {ty} with {given}; convert one of them with `astype`");
-        let op = match (op, ty.dtype) {
-            (Some(BinaryOp::Add), DType::Bool) => Some(BinaryOp::Or),
-            (Some(BinaryOp::Mul), DType::Bool) => Some(BinaryOp::And),
-            _ => op,
-        };
+        let op = op.map(|op| for_dtype(op, ty.dtype));
         fused((self.array.clone(), self.checked()?, values), |(x, indices, values)| {
             let values = values.converted(ty.dtype)?.stretched(&self.space)?;
             let scatter = Scatter { coordinates: self.coordinates.clone(), op, unique: false };
@@ -431,10 +429,7 @@ impl At {
             } else {
                 DType::I32
             };
-            let (mut index, last) = (
-                if given.size() < 4 { index.astype(DType::I32) } else { index.clone() },
-                last as i64,
-            );
+            let (mut index, last) = (index.at_least_32_bits()?, last as i64);
             if matches!(self.mode, Mode::Wrap) && extent > 0 {
                 index %= extent;
             }

@@ -1,7 +1,7 @@
 //! The maths functions. Each takes integers as floats; `docs/maths.md` gives their accuracy.
 
 use std::convert::identity;
-use std::f64::consts::LN_10;
+use std::f64::consts::{LN_10, PI};
 
 use anyhow::{Result, ensure};
 use traxis_primitives::ops::{BinaryOp, UnaryOp};
@@ -30,6 +30,18 @@ fn whole_exponent(exponent: &Array) -> Option<i32> {
     let whole = i32::try_from(value.to_i128()).ok()?;
     let is_small = (0..=4).contains(&whole) && f64::from(whole) == value.to_f64();
     (is_small || value.dtype().is_integer()).then_some(whole)
+}
+
+/// The `product` of `count` copies of `x`, unless that is none.
+pub(super) fn by_squaring(
+    x: &Array,
+    count: u32,
+    product: fn(&Array, &Array) -> Array,
+) -> Option<Array> {
+    Some((0..count.checked_ilog2()?).rev().fold(x.clone(), |power, bit| {
+        let square = product(&power, &power);
+        if count >> bit & 1 == 1 { product(&square, x) } else { square }
+    }))
 }
 
 /// An integer to the power of an integer, with one squaring for each bit of the exponent.
@@ -120,6 +132,41 @@ impl Array {
         self.in_full_precision(|x| Ok(x.log() / LN_10))
     }
 
+    /// Angles in radians as degrees.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// assert_eq!(Array::from(90).to_radians().to_degrees().item::<f32>()?, 90.0);
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn to_degrees(&self) -> Array {
+        self.in_full_precision(|x| Ok(x * (180.0 / PI)))
+    }
+
+    /// Angles in degrees as radians.
+    #[track_caller]
+    pub fn to_radians(&self) -> Array {
+        self.in_full_precision(|x| Ok(x * (PI / 180.0)))
+    }
+
+    /// `self * log(y)`, but 0 where this array is 0 and `y` is not NaN, as entropies need.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// let p = Array::from([0.0f32, 1.0]);
+    /// assert_eq!(p.xlogy(&p).sum(..).item::<f32>()?, 0.0);
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn xlogy(&self, y: impl Into<Array>) -> Array {
+        self.composed_with(y, |x, y| {
+            let operands = promote(&[x, y], inexact)?;
+            let (x, y) = (&operands[0], &operands[1]);
+            Ok(x * select(x.eq(0) & (y.le(0) | y.is_inf()), 1, y).log())
+        })
+    }
+
     /// `function` of this array as floats, with 16-bit ones worked on as f32 and rounded once.
     #[track_caller]
     pub(crate) fn in_full_precision(&self, function: impl Fn(Array) -> Result<Array>) -> Array {
@@ -177,13 +224,10 @@ impl Array {
                 exponent >= 0 || ty.dtype.is_float(),
                 "{ty} cannot be raised to the negative power {exponent}; convert it to a float with `astype`"
             );
-            let Some(highest) = count.checked_ilog2() else {
-                return Ok(Array::literal(Scalar::one(ty.dtype)).stretched(&ty.shape)?.with_weak(x.weak));
+            let Some(power) = by_squaring(&x, count, |x, y| x * y) else {
+                let one = Array::literal(Scalar::one(ty.dtype));
+                return Ok(one.stretched(&ty.shape)?.with_weak(x.weak));
             };
-            let power = (0..highest).rev().fold(x.clone(), |power, bit| match count >> bit & 1 {
-                0 => power.square(),
-                _ => power.square() * &x,
-            });
             Ok(if exponent < 0 { power.recip() } else { power })
         })
     }

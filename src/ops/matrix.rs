@@ -1,8 +1,9 @@
-//! Diagonals and triangles, on an array's last two axes.
+//! Diagonals, triangles and powers, on an array's last two axes.
 
 use anyhow::{Result, ensure};
 use traxis_primitives::DType;
 
+use super::maths::by_squaring;
 use super::{Part, iota, select};
 use crate::Array;
 use crate::trace::{attempt, fused};
@@ -33,21 +34,13 @@ impl Array {
     /// The elements on and below the diagonal `offset` places above the main one, with zeros above.
     #[track_caller]
     pub fn tril(&self, offset: i32) -> Array {
-        attempt(|| {
-            fused(self.clone(), |x| {
-                Ok(select(heights(x.matrix_shape()?).le(offset), &x, x.zeros_like()))
-            })
-        })
+        self.composed(|x| Ok(select(heights(x.matrix_shape()?).le(offset), &x, x.zeros_like())))
     }
 
     /// The elements on and above the diagonal `offset` places above the main one, with zeros below.
     #[track_caller]
     pub fn triu(&self, offset: i32) -> Array {
-        attempt(|| {
-            fused(self.clone(), |x| {
-                Ok(select(heights(x.matrix_shape()?).ge(offset), &x, x.zeros_like()))
-            })
-        })
+        self.composed(|x| Ok(select(heights(x.matrix_shape()?).ge(offset), &x, x.zeros_like())))
     }
 
     /// The diagonal `offset` places above the main one. It takes the place of the last two axes.
@@ -73,6 +66,47 @@ impl Array {
                 ]);
                 Ok(x.at(parts).clip().get())
             })
+        })
+    }
+
+    /// The sum of the [`diagonal`](Self::diagonal) `offset` places above the main one.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// assert_eq!(Array::from([[1, 2], [3, 4]]).trace(0).item::<i32>()?, 5);
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn trace(&self, offset: i32) -> Array {
+        self.composed(|x| Ok(x.diagonal(offset).sum(-1)))
+    }
+
+    /// Each matrix transposed: the array with its last two axes exchanged.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// assert_eq!(zeros([5, 2, 3], DType::F32).matrix_transpose().shape(), [5, 3, 2]);
+    /// ```
+    #[track_caller]
+    pub fn matrix_transpose(&self) -> Array {
+        attempt(|| self.matrix_shape().map(|_| self.swap_axes(-2, -1)))
+    }
+
+    /// The product of `exponent` copies of each square matrix, by repeated squaring.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// let fibonacci = Array::from([[1, 1], [1, 0]]).matrix_power(10);
+    /// assert_eq!(fibonacci.to_vec::<i32>()?, [89, 55, 55, 34]);
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn matrix_power(&self, exponent: u32) -> Array {
+        self.composed(|x| {
+            let (ty, [rows, columns]) = (x.ty()?, x.matrix_shape()?);
+            ensure!(rows == columns, "only square matrices have powers, not {ty}");
+            by_squaring(&x, exponent, |x, y| x.matmul(y))
+                .map_or_else(|| eye(rows, ty.dtype).stretched(&ty.shape), Ok)
         })
     }
 

@@ -19,7 +19,7 @@ impl Array {
     ///
     /// ```
     /// # use traxis::prelude::*;
-    /// let x = Array::from(ndarray::array![[3, 1, 2], [0, 5, 4]]);
+    /// let x = Array::from([[3, 1, 2], [0, 5, 4]]);
     /// assert_eq!(x.sort(-1).to_vec::<i32>()?, [1, 2, 3, 0, 4, 5]);
     /// assert_eq!(x.sort(0).to_vec::<i32>()?, [0, 1, 2, 3, 5, 4]);
     /// # anyhow::Ok(())

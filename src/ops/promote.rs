@@ -3,6 +3,8 @@
 //! The rules are JAX's with 32-bit defaults. A weak value takes the type of what it meets, if that
 //! is of its kind or a higher one (bool, then integer, then float).
 
+use std::iter::repeat_n;
+
 use anyhow::{Result, bail, ensure};
 use traxis_primitives::ops::{Elementwise, Movement};
 use traxis_primitives::{DType, Graph, Kind, Primitive, Scalar, Shape, Tuple};
@@ -107,6 +109,13 @@ pub(crate) fn broadcast_shapes([one, other]: [&[usize]; 2]) -> Option<Shape> {
     Some(common)
 }
 
+/// Two lists of extents, with 1s before the shorter to make them equally long.
+pub(super) fn aligned(lists: [&[usize]; 2]) -> Vec<(usize, usize)> {
+    let rank = lists[0].len().max(lists[1].len());
+    let [one, other] = lists.map(|list| repeat_n(1, rank - list.len()).chain(list.iter().copied()));
+    one.zip(other).collect()
+}
+
 /// `op` on operands of the right types, broadcast to one shape. It is weak if its values are.
 pub(super) fn broadcasting(op: impl Into<Elementwise>, operands: &[Array]) -> Result<Array> {
     let (op, shape) = (op.into(), common_shape(operands)?);
@@ -140,6 +149,11 @@ impl Array {
     /// This array held in the type that users see, which all but scalar arithmetic needs.
     pub(crate) fn narrowed(&self) -> Result<Array> {
         Ok(self.converted(self.ty()?.dtype)?.with_weak(self.weak))
+    }
+
+    /// This array of integers in a type with room for arithmetic on indices.
+    pub(crate) fn at_least_32_bits(&self) -> Result<Array> {
+        if self.held()?.0.size() < 4 { self.converted(DType::I32) } else { Ok(self.clone()) }
     }
 
     /// `movement` applied to this array.

@@ -46,7 +46,7 @@ impl Array {
     ///
     /// ```
     /// # use traxis::prelude::*;
-    /// let x = Array::from(ndarray::array![[1, 2], [3, 4]]);
+    /// let x = Array::from([[1, 2], [3, 4]]);
     /// assert_eq!(x.sum(0).to_vec::<i32>()?, [4, 6]);
     /// assert_eq!(x.sum(..).item::<i32>()?, 10);
     /// # anyhow::Ok(())
@@ -85,7 +85,7 @@ impl Array {
     ///
     /// ```
     /// # use traxis::prelude::*;
-    /// let x = Array::from(ndarray::array![[1, 7, 7], [3, 4, 0]]);
+    /// let x = Array::from([[1, 7, 7], [3, 4, 0]]);
     /// assert_eq!(x.argmax(1).to_vec::<i32>()?, [1, 1]);
     /// assert_eq!(x.argmax([1, 0]).item::<i32>()?, 2);
     /// # anyhow::Ok(())
@@ -113,7 +113,7 @@ impl Array {
 ///
 /// ```
 /// # use traxis::prelude::*;
-/// let x = Array::from(ndarray::array![[3, 1, 0], [0, 5, 9]]);
+/// let x = Array::from([[3, 1, 0], [0, 5, 9]]);
 /// let place = unravel_index(x.argmax(..), x.shape());
 /// assert_eq!((place[0].item::<i32>()?, place[1].item::<i32>()?), (1, 2));
 /// # anyhow::Ok(())

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use traxis_primitives::{DType, Type};
 
-use super::{iota, select, zeros};
+use super::{arange, concatenate, full, iota, ones, select, zeros};
 use crate::Array;
 use crate::trace::{attempt, fused};
 
@@ -40,21 +40,37 @@ pub fn segment_sum(data: impl Into<Array>, ids: impl Into<Array>, count: usize) 
 /// weights, use [`segment_sum`].
 #[track_caller]
 pub fn bincount(x: impl Into<Array>, count: usize) -> Array {
-    attempt(|| {
-        fused(x.into(), |x| Ok(segment_sum(super::ones(x.held()?.1, DType::I32), &x, count)))
+    x.into().composed(|x| Ok(segment_sum(ones(x.held()?.1, DType::I32), &x, count)))
+}
+
+/// How many elements of `x` lie between each pair of neighbours in the increasing vector `edges`,
+/// as i32. A bin includes its lower edge, and the last bin its upper one too.
+///
+/// ```
+/// # use traxis::prelude::*;
+/// assert_eq!(histogram([0, 1, 1, 4, 9], linspace(0, 4, 3)).to_vec::<i32>()?, [3, 1]);
+/// # anyhow::Ok(())
+/// ```
+#[track_caller]
+pub fn histogram(x: impl Into<Array>, edges: impl Into<Array>) -> Array {
+    x.into().composed_with(edges, |x, edges| {
+        let ty = edges.ty()?;
+        ensure!(
+            ty.rank() == 1 && ty.size() > 1,
+            "a histogram needs a vector of 2 edges or more, not {ty}"
+        );
+        let bins = searchsorted(&edges, &x, Side::Right) - 1;
+        Ok(bincount(select(x.eq(edges.slice_axis(0, -1)), ty.size() - 2, bins), ty.size() - 1))
     })
 }
 
 /// For each element of `x`, a new last axis of `count` elements: 1 at that index, and else 0.
 #[track_caller]
 pub fn one_hot(x: impl Into<Array>, count: usize, dtype: DType) -> Array {
-    attempt(|| {
-        fused(x.into(), |x| {
-            let ty = x.ty()?;
-            ensure!(ty.dtype.is_integer(), "one_hot takes integers, not {ty}");
-            let wide = if ty.dtype.size() < 4 { DType::I32 } else { ty.dtype };
-            Ok(x.astype(wide).expand_dims(-1).eq(iota([count], 0, wide)).astype(dtype))
-        })
+    x.into().composed(|x| {
+        let (ty, x) = (x.ty()?, x.narrowed()?.at_least_32_bits()?);
+        ensure!(ty.dtype.is_integer(), "one_hot takes integers, not {ty}");
+        Ok(x.expand_dims(-1).eq(iota([count], 0, x.dtype())).astype(dtype))
     })
 }
 
@@ -99,4 +115,47 @@ pub fn searchsorted(sorted: impl Into<Array>, values: impl Into<Array>, side: Si
         Ok(low)
     };
     attempt(|| fused((sorted.into(), values.into()), search))
+}
+
+impl Array {
+    /// The row-major i32 indices of the first `count` elements that are true or not zero. If there
+    /// are fewer, the rest are the array's size, which as an index is out of range.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// assert_eq!(Array::from([0, 7, 0, 9]).flat_nonzero(3).to_vec::<i32>()?, [1, 3, 4]);
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn flat_nonzero(&self, count: usize) -> Array {
+        self.composed(|x| {
+            let found = x.astype(DType::Bool).ravel().cumsum(0);
+            Ok(searchsorted(found, arange(count), Side::Right))
+        })
+    }
+
+    /// The `count` least distinct elements in ascending order, and how often each occurs, as i32.
+    /// If there are fewer, the last is repeated with a count of 0. All NaNs are one value.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// let (values, counts) = Array::from([5, 2, 5]).unique(3);
+    /// assert_eq!((values.to_vec::<i32>()?, counts.to_vec::<i32>()?), (vec![2, 5, 5], vec![1, 2, 0]));
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn unique(&self, count: usize) -> (Array, Array) {
+        attempt(|| {
+            let ty = self.ty()?;
+            ensure!(ty.size() > 0, "`unique` needs at least one element, not {ty}");
+            fused(self.clone(), |x| {
+                let sorted = x.ravel().sort(0);
+                let (before, after) = (sorted.slice_axis(0, ..-1), sorted.slice_axis(0, 1..));
+                let is_first =
+                    concatenate([full([1], true), before.ne(after) & !before.is_nan()], 0);
+                let starts = is_first.flat_nonzero(count.saturating_add(1));
+                Ok((sorted.take_clipped(starts.slice_axis(0, ..-1), 0), starts.diff(0)))
+            })
+        })
+    }
 }

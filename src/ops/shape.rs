@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 use traxis_primitives::ops::{Movement, Span};
 use traxis_primitives::{Positions, Shape, Type};
 
-use super::{Axes, position};
+use super::Axes;
+use super::axes::{bound, position};
 use crate::Array;
 use crate::trace::attempt;
 
@@ -64,9 +65,7 @@ impl Dims {
 
 /// The indices that ndarray's `start..end;step` takes from an axis of `extent`, in increasing order.
 fn span(start: isize, end: Option<isize>, step: isize, extent: usize) -> Option<Span> {
-    let bound = |bound: isize| {
-        if bound == extent as isize { Some(extent) } else { position(bound, extent) }
-    };
+    let bound = |end| bound(end, extent);
     let (start, end) = (bound(start)?, end.map_or(Some(extent), bound)?);
     let (stride, reach) = (step.unsigned_abs(), end.saturating_sub(start));
     let len = reach.checked_next_multiple_of(stride)? / stride;

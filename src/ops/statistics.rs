@@ -4,7 +4,7 @@ use anyhow::Result;
 use traxis_primitives::ops::{Cumulative, Extreme, ReduceOp};
 use traxis_primitives::{DType, Scalar};
 
-use super::promote::inexact;
+use super::promote::{common_dtype, common_shape, inexact};
 use super::reduce::summed_dtype;
 use super::{Axes, KeepDims, apply, select};
 use crate::Array;
@@ -53,6 +53,65 @@ impl Array {
     pub fn std(&self, axes: impl Into<Axes>, ddof: usize) -> Array {
         let axes = axes.into();
         self.statistic(|x| Ok(x.var(&axes, ddof).sqrt()))
+    }
+
+    /// The mean over `axes`, with `weights` that broadcast against this array.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// assert_eq!(Array::from([1, 5]).average([3, 1], 0).item::<f32>()?, 2.0);
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn average(&self, weights: impl Into<Array>, axes: impl Into<Axes>) -> Array {
+        let axes = axes.into();
+        self.composed_with(weights, |x, weights| {
+            let operands = [x, weights];
+            let (dtype, shape) = (inexact(common_dtype(&operands)?.0), common_shape(&operands)?);
+            let [x, weights] = operands.map(|x| x.astype(dtype.accumulator()).broadcast_to(&shape));
+            ((x * &weights).sum(&axes) / weights.sum(&axes)).converted(dtype)
+        })
+    }
+
+    /// The covariance of each pair of rows, with `ddof` as for [`var`](Self::var). The last two
+    /// axes are the variables and their observations.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// let x = Array::from([[0, 1, 2], [4, 2, 0]]);
+    /// assert_eq!(x.cov(1).to_vec::<f32>()?, [1.0, -2.0, -2.0, 4.0]);
+    /// assert_eq!(x.corrcoef().round().to_vec::<f32>()?, [1.0, -1.0, -1.0, 1.0]);
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn cov(&self, ddof: usize) -> Array {
+        self.statistic(|x| {
+            let ([_, count], centred) = (x.matrix_shape()?, &x - x.mean(KeepDims(-1)));
+            Ok(centred.matmul(centred.matrix_transpose()) / count.saturating_sub(ddof))
+        })
+    }
+
+    /// Pearson's correlation of each pair of rows, laid out as for [`cov`](Self::cov).
+    #[track_caller]
+    pub fn corrcoef(&self) -> Array {
+        self.statistic(|x| {
+            let covariance = x.cov(0);
+            let spread = covariance.diagonal(0).sqrt();
+            Ok((covariance / spread.expand_dims(-1) / spread.expand_dims(-2)).clip(-1, 1))
+        })
+    }
+
+    /// How many elements over `axes` are true or not zero, as i32.
+    ///
+    /// ```
+    /// # use traxis::prelude::*;
+    /// assert_eq!(Array::from([0, 7, -1]).count_nonzero(..).item::<i32>()?, 2);
+    /// # anyhow::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn count_nonzero(&self, axes: impl Into<Axes>) -> Array {
+        let axes = axes.into();
+        self.composed(|x| Ok(x.astype(DType::Bool).sum(&axes)))
     }
 
     /// The Euclidean norm over `axes`; over two, the Frobenius norm.

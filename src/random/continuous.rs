@@ -1,12 +1,13 @@
 //! Floats that are a function of one uniform number.
 
-use std::f64::consts::SQRT_2;
+use std::f64::consts::{PI, SQRT_2};
 
 use anyhow::{Result, ensure};
 use traxis_primitives::{DType, Scalar};
 
-use super::{Key, sample};
-use crate::Array;
+use super::{Key, broadcasts, sample};
+use crate::linalg::cholesky;
+use crate::{Array, einsum};
 
 /// The number of stored bits in the significand of a float type.
 fn fraction_bits(dtype: DType) -> u32 {
@@ -28,9 +29,18 @@ impl Key {
         (fraction.astype(dtype.unsigned()) | one.bitcast(dtype.unsigned())).bitcast(dtype) - one
     }
 
+    /// Strictly between 0 and 1.
+    fn positive(&self, dtype: DType) -> Array {
+        self.uniform(dtype) + Array::literal(Scalar::from_bits(dtype, 1 << fraction_bits(dtype)))
+    }
+
+    /// Strictly between -1 and 1.
+    fn signed(&self, dtype: DType) -> Array {
+        self.uniform(dtype) * 2 + Array::literal(Scalar::float(dtype, -1.0)).nextafter(0)
+    }
+
     pub(super) fn normal(&self, dtype: DType) -> Array {
-        let above_minus_one = Array::literal(Scalar::float(dtype, -1.0)).nextafter(0);
-        SQRT_2 * (self.uniform(dtype) * 2 + above_minus_one).erf_inv()
+        SQRT_2 * self.signed(dtype).erf_inv()
     }
 
     pub(super) fn exponential(&self, dtype: DType) -> Array {
@@ -38,8 +48,22 @@ impl Key {
     }
 
     pub(super) fn gumbel(&self, dtype: DType) -> Array {
-        let least_normal = Array::literal(Scalar::from_bits(dtype, 1 << fraction_bits(dtype)));
-        -(-(self.uniform(dtype) + least_normal).log()).log()
+        -(-self.positive(dtype).log()).log()
+    }
+
+    fn laplace(&self, dtype: DType) -> Array {
+        let unit = self.signed(dtype);
+        unit.sign() * (-unit.abs()).log1p()
+    }
+
+    fn logistic(&self, dtype: DType) -> Array {
+        let unit = self.positive(dtype);
+        unit.log() - (-unit).log1p()
+    }
+
+    fn cauchy(&self, dtype: DType) -> Array {
+        let one = Array::literal(Scalar::one(dtype));
+        (PI * (self.between(&(one.nextafter(2) - &one), &one) - 0.5)).tan()
     }
 
     fn between(&self, low: &Array, high: &Array) -> Array {
@@ -109,6 +133,12 @@ samplers! {
     exponential;
     /// Floats from the standard Gumbel distribution.
     gumbel;
+    /// Floats from the Laplace distribution with mean 0 and scale 1.
+    laplace;
+    /// Floats from the logistic distribution with mean 0 and scale 1.
+    logistic;
+    /// Floats from the Cauchy distribution with median 0 and scale 1.
+    cauchy;
 }
 
 /// Floats spread evenly from `low` to `high`, which are finite. Rounding can give `high` itself.
@@ -141,5 +171,38 @@ pub fn truncated_normal(
         let [low, high] = [&lower, &upper].map(|bound| (bound / SQRT_2).erf());
         let x = SQRT_2 * key.spread(shape)?.between(&low, &high).erf_inv();
         Ok(x.clip(lower.nextafter(f64::INFINITY), upper.nextafter(f64::NEG_INFINITY)))
+    })
+}
+
+/// Vectors, along the last axis of `shape`, from the normal distribution with this mean and this
+/// covariance matrix. If that is not positive definite they are NaN.
+///
+/// ```
+/// # use traxis::{prelude::*, random};
+/// let covariance = [[1.0, 0.9], [0.9, 1.0]];
+/// let x = random::multivariate_normal(random::key(0), [0, 5], covariance, [1000, 2], DType::F32);
+/// assert!(x.t().corrcoef().min(..).item::<f32>()? > 0.85);
+/// # anyhow::Ok(())
+/// ```
+#[track_caller]
+pub fn multivariate_normal(
+    key: impl Into<Array>,
+    mean: impl Into<Array>,
+    covariance: impl Into<Array>,
+    shape: impl AsRef<[usize]>,
+    dtype: DType,
+) -> Array {
+    let (shape, covariance) = (shape.as_ref(), covariance.into());
+    sample_floats(key, [mean.into()], (shape, dtype), |key, [mean]| {
+        let ty = covariance.ty()?;
+        let fits = shape.last().is_some_and(|&n| {
+            ty.shape.ends_with(&[n, n]) && broadcasts(&ty.shape[..ty.rank() - 1], shape)
+        });
+        ensure!(
+            fits,
+            "a covariance of type {ty} does not fit vectors along the last axis of {shape:?}"
+        );
+        let factor = cholesky(covariance.astype(dtype));
+        Ok(mean + einsum("...ij,...j->...i", [factor, key.spread(shape)?.normal(dtype)]))
     })
 }

@@ -87,7 +87,7 @@ pub fn bernoulli(key: impl Into<Array>, p: impl Into<Array>, shape: impl AsRef<[
 ///
 /// ```
 /// # use traxis::{prelude::*, random};
-/// let logits = Array::from(ndarray::array![[0.0f32, 50.0, 0.0], [50.0, 0.0, 0.0]]);
+/// let logits = Array::from([[0.0f32, 50.0, 0.0], [50.0, 0.0, 0.0]]);
 /// let draws = random::categorical(random::key(0), &logits, -1, [3, 2]);
 /// assert_eq!(draws.to_vec::<i32>()?, [1, 0, 1, 0, 1, 0]);
 /// # anyhow::Ok(())

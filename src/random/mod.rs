@@ -30,19 +30,22 @@ mod selection;
 use anyhow::{Result, ensure};
 use traxis_primitives::{DType, Type};
 
-pub use continuous::{exponential, gumbel, normal, truncated_normal, uniform, uniform_between};
+pub use continuous::{
+    cauchy, exponential, gumbel, laplace, logistic, multivariate_normal, normal, truncated_normal,
+    uniform, uniform_between,
+};
 pub use discrete::{bernoulli, bits, categorical, randint};
 pub use key::{fold_in, key, split, split_n};
-pub use rejection::{beta, gamma, poisson};
+pub use rejection::{beta, dirichlet, gamma, poisson};
 pub use selection::{Replacement, choice, permutation};
 
 use crate::Array;
+use crate::ops::broadcast_shapes;
 use crate::trace::{attempt, fused};
 use key::Key;
 
 fn broadcasts(from: &[usize], to: &[usize]) -> bool {
-    let mut extents = from.iter().rev().zip(to.iter().rev());
-    from.len() <= to.len() && extents.all(|(&n, &wanted)| n == 1 || n == wanted)
+    broadcast_shapes([from, to]).is_some_and(|common| common[..] == *to)
 }
 
 /// Runs a sampler as one program, once its key is checked and its parameters fit `shape`.

@@ -8,7 +8,7 @@ use super::continuous::sample_floats;
 use super::key::counters;
 use super::quantile::gamma_slope;
 use super::{Key, sample};
-use crate::{Array, Function, custom_jvp, select, vmap, while_loop};
+use crate::{Array, Function, custom_jvp, nn, select, vmap, while_loop};
 
 type Words = [Array; 2];
 
@@ -83,6 +83,13 @@ fn gammas(
     })
 }
 
+/// The logarithms of gamma variates, which do not underflow for small concentrations.
+fn log_gammas(key: &Key, concentration: &Array, shape: &[usize]) -> Result<Array> {
+    gammas(key, concentration, shape, |x, hash, power| {
+        x.log() - hash.exponential(x.dtype()) * power
+    })
+}
+
 /// Floats from the gamma distribution with this concentration and scale 1. A negative
 /// concentration gives NaN.
 #[track_caller]
@@ -109,12 +116,29 @@ pub fn beta(
 ) -> Array {
     let shape = shape.as_ref();
     sample_floats(key, [a.into(), b.into()], (shape, dtype), |key, [a, b]| {
-        // With small concentrations both gamma variates would underflow, but not their logarithms.
-        let logarithm = |x: Array, hash: Key, power| x.log() - hash.exponential(dtype) * power;
         let [for_a, for_b] = key.split();
-        let log_odds =
-            gammas(&for_a, &a, shape, logarithm)? - gammas(&for_b, &b, shape, logarithm)?;
-        Ok(log_odds.logistic())
+        Ok((log_gammas(&for_a, &a, shape)? - log_gammas(&for_b, &b, shape)?).logistic())
+    })
+}
+
+/// Vectors that sum to 1, along the last axis of `shape`, from the Dirichlet distribution.
+///
+/// ```
+/// # use traxis::{prelude::*, random};
+/// let shares = random::dirichlet(random::key(0), [1, 2, 3], [3], DType::F32);
+/// assert!((shares.sum(-1).item::<f32>()? - 1.0).abs() < 1e-6);
+/// # anyhow::Ok(())
+/// ```
+#[track_caller]
+pub fn dirichlet(
+    key: impl Into<Array>,
+    concentration: impl Into<Array>,
+    shape: impl AsRef<[usize]>,
+    dtype: DType,
+) -> Array {
+    let shape = shape.as_ref();
+    sample_floats(key, [concentration.into()], (shape, dtype), |key, [a]| {
+        Ok(nn::softmax(log_gammas(&key, &a, shape)?, -1))
     })
 }
 

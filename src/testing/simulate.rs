@@ -16,7 +16,7 @@ use crate::{Argument, Array, Function};
 ///
 /// ```
 /// # use traxis::{prelude::*, testing::simulate};
-/// let x = Array::from(ndarray::array![[1, 2], [3, 4]]);
+/// let x = Array::from([[1, 2], [3, 4]]);
 /// let totals = simulate(|x: Array| psum(x, "j"), &[("i", 2), ("j", 2)], &x)?;
 /// assert_eq!(totals.to_vec::<i32>()?, [3, 3, 7, 7]);
 /// # anyhow::Ok(())

@@ -24,7 +24,7 @@ const MAX_CASES: usize = 4096;
 /// ```
 /// # use traxis::{prelude::*, testing::check_vmap};
 /// let centred = |x: Array, scale: Array| (&x - pmean(&x, "i")) * scale;
-/// let x = Array::from(ndarray::array![[1.0f32, 2.0], [4.0, 8.0], [0.0, 3.0]]);
+/// let x = Array::from([[1.0f32, 2.0], [4.0, 8.0], [0.0, 3.0]]);
 /// check_vmap(centred, (&x, Array::from(vec![1.0f32, 2.0, 3.0])))?;
 /// # anyhow::Ok(())
 /// ```

@@ -1,5 +1,6 @@
 //! The trees that Rust's own containers make.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::hash::Hash;
 
@@ -114,24 +115,30 @@ impl<T: Tree> Tree for Vec<T> {
     }
 }
 
-/// The keys and their order are part of the structure.
-impl<K: Constant + Eq + Hash + Display, T: Argument> Argument for IndexMap<K, T> {
-    type Tree = IndexMap<K, T::Tree>;
+macro_rules! maps {
+    ($($Map:ident $($Lookup:ident)*;)*) => {$(
+        /// The keys and their order are part of the structure.
+        impl<K: Constant + Display $(+ $Lookup)*, T: Argument> Argument for $Map<K, T> {
+            type Tree = $Map<K, T::Tree>;
 
-    fn flatten(&self, flat: &mut Flat) {
-        flat.constant(&self.keys().cloned().collect::<Vec<K>>());
-        self.iter().for_each(|(key, tree)| flat.entry(key, tree));
-    }
+            fn flatten(&self, flat: &mut Flat) {
+                flat.constant(&self.keys().cloned().collect::<Vec<K>>());
+                self.iter().for_each(|(key, tree)| flat.entry(key, tree));
+            }
+        }
+
+        impl<K: Constant + Display $(+ $Lookup)*, T: Tree> Tree for $Map<K, T> {
+            fn unflatten(parts: &mut Parts<'_>) -> Option<Self> {
+                let keys = parts.constant::<Vec<K>>()?.into_iter();
+                keys.map(|key| Some((key, T::unflatten(parts)?))).collect()
+            }
+        }
+    )*};
 }
 
-impl<K: Constant + Eq + Hash + Display, T: Tree> Tree for IndexMap<K, T> {
-    fn unflatten(parts: &mut Parts<'_>) -> Option<Self> {
-        parts
-            .constant::<Vec<K>>()?
-            .into_iter()
-            .map(|key| Some((key, T::unflatten(parts)?)))
-            .collect()
-    }
+maps! {
+    BTreeMap Ord;
+    IndexMap Eq Hash;
 }
 
 macro_rules! tuples {

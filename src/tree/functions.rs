@@ -1,5 +1,6 @@
 //! Working on all the leaves of trees.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::hash::Hash;
 
@@ -98,6 +99,8 @@ nest! {
     [A: Nest] Option<A> => Option<A::Nested<T>>, |this, next| this.as_ref().map(|x| x.nest(next));
     [A: Nest] Vec<A> => Vec<A::Nested<T>>, |this, next| this.iter().map(|x| x.nest(next)).collect();
     [A: Nest, const N: usize] [A; N] => [A::Nested<T>; N], |this, next| this.each_ref().map(|x| x.nest(next));
+    [K: Constant + Ord + Display, A: Nest] BTreeMap<K, A> => BTreeMap<K, A::Nested<T>>,
+        |this, next| this.iter().map(|(key, x)| (key.clone(), x.nest(next))).collect();
     [K: Constant + Eq + Hash + Display, A: Nest] IndexMap<K, A> => IndexMap<K, A::Nested<T>>,
         |this, next| this.iter().map(|(key, x)| (key.clone(), x.nest(next))).collect();
 }

@@ -34,6 +34,7 @@ mod indexing;
 mod linalg;
 mod maps;
 mod maths;
+mod numpy;
 mod op_table;
 mod order;
 mod profiles;
@@ -65,6 +66,7 @@ const MODULES: &[&[Case]] = &[
     linalg::CASES,
     maps::CASES,
     maths::CASES,
+    numpy::CASES,
     op_table::CASES,
     order::CASES,
     profiles::CASES,

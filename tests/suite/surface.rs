@@ -1,5 +1,6 @@
 //! The ways that Rust programs write functions and trees. That these compile is half the test.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
@@ -74,6 +75,7 @@ fn trees_of_every_kind() -> Result<()> {
         (
             optimisers,
             IndexMap::from([("z".to_string(), x(6)), ("a".to_string(), x(7))]),
+            BTreeMap::from([("z", x(8)), ("a", x(9))]),
             layer,
             (),
             Static('c'),

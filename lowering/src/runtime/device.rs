@@ -176,6 +176,7 @@ impl Device {
 
     /// Checks that `devices` can work together as a grid of these extents.
     #[doc(hidden)]
+    #[doc(hidden)]
     pub fn check_grid(devices: &[Device], grid: &[usize]) -> Result<()> {
         ensure!(!devices.is_empty(), "0 devices are listed; give at least one");
         let places = grid.iter().try_fold(1usize, |places, &extent| places.checked_mul(extent));
@@ -317,15 +318,23 @@ impl Default for Device {
     fn default() -> Self {
         static DEFAULT: LazyLock<Device> = LazyLock::new(|| {
             let choice = CHOICE.as_deref().unwrap_or("cpu");
-            let known = ["cpu", "gpu", "reference"].into_iter().find(|&backend| backend == choice);
-            let known = known.ok_or_else(|| anyhow!("the choices are cpu, gpu and reference"));
-            known.and_then(|backend| Device::open(first(backend))).unwrap_or_else(|error| {
+            choice.parse().unwrap_or_else(|error| {
                 let backend =
                     Backend::Missing(format!("TRAXIS_DEVICE is {choice:?}, but {error:#}"));
                 State::leak(first("missing"), backend)
             })
         });
         *DEFAULT
+    }
+}
+
+/// Opens the device that `cpu`, `gpu` or `reference` names.
+impl std::str::FromStr for Device {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let known = ["cpu", "gpu", "reference"].into_iter().find(|&backend| backend == name);
+        Self::open(first(known.ok_or_else(|| anyhow!("the choices are cpu, gpu and reference"))?))
     }
 }
 

@@ -26,7 +26,7 @@ use subscripts::{Label, Subscripts};
 ///
 /// ```
 /// # use traxis::prelude::*;
-/// let x = Array::from(ndarray::array![[1, 2], [3, 4]]);
+/// let x = Array::from([[1, 2], [3, 4]]);
 /// assert_eq!(einsum("ij,jk->ik", [&x, &x]).to_vec::<i32>()?, [7, 10, 15, 22]);
 /// assert_eq!(einsum("ii", [&x]).item::<i32>()?, 5);
 /// assert_eq!(einsum("...i,...i", [&x, &x]).to_vec::<i32>()?, [5, 25]);

@@ -198,7 +198,7 @@ impl Array {
     ///
     /// ```
     /// # use traxis::prelude::*;
-    /// let x = Array::from(ndarray::array![[1, 5, 2, 0], [3, 4, 8, 6]]);
+    /// let x = Array::from([[1, 5, 2, 0], [3, 4, 8, 6]]);
     /// assert_eq!(x.max_pool([2, 2]).to_vec::<i32>()?, [5, 8]);
     /// assert_eq!(x.avg_pool([2, 2]).to_vec::<f32>()?, [3.25, 4.0]);
     /// # anyhow::Ok(())
