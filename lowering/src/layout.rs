@@ -1,8 +1,8 @@
 //! Where an array's elements lie in its memory.
 
 use smallvec::SmallVec;
+use traxis_primitives::Shape;
 use traxis_primitives::ops::Movement;
-use traxis_primitives::{Shape, row_major_strides};
 
 use crate::kernel::Index;
 
@@ -18,10 +18,20 @@ pub struct Layout {
     pub(crate) shifted: bool,
 }
 
+/// The strides of a dense array, from the last axis to the first.
+fn dense_strides(shape: &[usize]) -> impl Iterator<Item = isize> {
+    shape.iter().rev().scan(1isize, |size, &extent| {
+        let stride = std::mem::replace(size, size.saturating_mul(extent as isize));
+        Some(if extent == 1 { 0 } else { stride })
+    })
+}
+
 impl Layout {
     /// Row-major from the start of the memory.
     pub(crate) fn dense(shape: &[usize]) -> Self {
-        Self::new(shape, row_major_strides(shape).iter().map(|&k| k as isize).collect(), false)
+        let mut strides = Strides::from_elem(0, shape.len());
+        strides.iter_mut().rev().zip(dense_strides(shape)).for_each(|(k, dense)| *k = dense);
+        Self { strides, shifted: false }
     }
 
     pub(crate) fn new(shape: &[usize], mut strides: Strides, shifted: bool) -> Self {
@@ -36,7 +46,7 @@ impl Layout {
 
     /// Whether the elements are in row-major order, with no gaps.
     pub(crate) fn is_contiguous(&self, shape: &[usize]) -> bool {
-        self.strides == Self::dense(shape).strides
+        self.strides.iter().rev().copied().eq(dense_strides(shape))
     }
 
     /// How far the elements reach below and above the first.

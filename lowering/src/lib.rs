@@ -26,6 +26,5 @@ pub use plan::Plan;
 #[cfg(feature = "mpi")]
 pub use runtime::Cluster;
 pub use runtime::{
-    Buffer, Device, Executable, KernelTime, Profile, Program, Sharding, Traffic, Value, Values,
-    pmap_devices,
+    Buffer, Device, KernelTime, Profile, Program, Sharding, Traffic, Value, Values, pmap_devices,
 };

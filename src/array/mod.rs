@@ -4,6 +4,8 @@ mod compare;
 mod display;
 mod host;
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 use traxis_lowering::{Device, Value};
 use traxis_primitives::{DType, Failure, Kind, Scalar, Type};
@@ -41,7 +43,8 @@ pub(crate) enum Repr {
         value: Value,
         committed: bool,
     },
-    Traced(Tracer),
+    /// Behind a pointer, which keeps every array small.
+    Traced(Arc<Tracer>),
     Failed(Failure),
 }
 

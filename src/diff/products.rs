@@ -129,7 +129,7 @@ impl Backward {
         seeds.retain(|seed| seed.held().is_ok_and(|(dtype, _)| dtype.is_float()));
         Ok(like(
             &self.variables,
-            trace::call_program(&self.program, &[&self.residuals[..], &seeds].concat())?,
+            trace::call_program(&self.program, [&self.residuals[..], &seeds].concat().into())?,
         ))
     }
 }

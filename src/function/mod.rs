@@ -54,9 +54,14 @@ pub trait Function<Marker> {
     #[track_caller]
     fn call(&self, arguments: impl Argument<Tree = Self::Input>) -> Self::Output {
         let source = trace::source();
-        self.try_call(&arguments).unwrap_or_else(|error| {
+        let arguments = Flat::take(arguments);
+        let (structure, count) = (arguments.structure.clone(), arguments.leaves.len());
+        checked(|| self.apply(arguments)).unwrap_or_else(|error| {
             let failure = trace::note(source.blame(error));
-            let structure = |failure| self.failed_result(Flat::of(&arguments), failure);
+            let structure = |failure: &Failure| {
+                let leaves = std::iter::repeat_n(Array::failed(failure.clone()), count).collect();
+                self.failed_result(Flat::new(structure, leaves), failure)
+            };
             let fixed = Self::Output::unflatten(&mut Parts::failed(&failure, None));
             let result = fixed.or_else(|| {
                 Self::Output::unflatten(&mut Parts::failed(
@@ -80,11 +85,7 @@ pub trait Function<Marker> {
     /// Calls the function, and gives any failure as an `Err`.
     #[track_caller]
     fn try_call(&self, arguments: impl Argument<Tree = Self::Input>) -> Result<Self::Output> {
-        trace::enter(|| {
-            let result = trace::catch(|| self.apply(Flat::of(&arguments)))?;
-            result.leaves.iter().try_for_each(|leaf| leaf.held().map(drop))?;
-            Ok(result.into_tree())
-        })
+        checked(|| self.apply(Flat::take(arguments)))
     }
 
     /// The graph of a call with arguments of these types, with `jit` inlined and `vmap` applied.
@@ -135,6 +136,16 @@ pub trait Function<Marker> {
     {
         Boxed(Arc::new(Erased(self, PhantomData)), PhantomData)
     }
+}
+
+/// The result of `call`, unless any of it has failed.
+#[track_caller]
+fn checked<T: Tree>(call: impl FnOnce() -> Result<Flat>) -> Result<T> {
+    trace::enter(|| {
+        let result = trace::catch(call)?;
+        result.leaves.iter().try_for_each(|leaf| leaf.held().map(drop))?;
+        Ok(result.into_tree())
+    })
 }
 
 /// Traces a user's function for these arguments.

@@ -62,8 +62,19 @@ pub(crate) fn inexact(dtype: DType) -> DType {
     }
 }
 
+/// The element type of operands that need neither promotion nor broadcasting, as most do.
+fn agreed_dtype(operands: &[Array]) -> Option<DType> {
+    let (dtype, shape) = operands.first()?.held().ok()?;
+    let agrees =
+        |x: &Array| !x.weak && x.held().is_ok_and(|x| x.0 == dtype && x.1.iter().eq(shape));
+    operands.iter().all(agrees).then_some(dtype)
+}
+
 /// `operands` in one type: the common one, after `adjust`. Weak scalars alone keep their 64 bits.
 pub(super) fn promote(operands: &[Array], adjust: fn(DType) -> DType) -> Result<Arrays> {
+    if agreed_dtype(operands).is_some_and(|dtype| adjust(dtype) == dtype) {
+        return Ok(operands.into());
+    }
     // Checked first, so that an error shows the types as the user wrote them.
     common_shape(operands)?;
     let (dtype, weak) = common_dtype(operands)?;
@@ -118,6 +129,9 @@ pub(super) fn aligned(lists: [&[usize]; 2]) -> Vec<(usize, usize)> {
 
 /// `op` on operands of the right types, broadcast to one shape. It is weak if its values are.
 pub(super) fn broadcasting(op: impl Into<Elementwise>, operands: &[Array]) -> Result<Array> {
+    if agreed_dtype(operands).is_some() {
+        return apply(op.into(), operands);
+    }
     let (op, shape) = (op.into(), common_shape(operands)?);
     let stretch =
         |x: &Array| if x.held()?.1.is_empty() { Ok(x.clone()) } else { x.stretched(&shape) };
@@ -148,7 +162,10 @@ impl Array {
 
     /// This array held in the type that users see, which all but scalar arithmetic needs.
     pub(crate) fn narrowed(&self) -> Result<Array> {
-        Ok(self.converted(self.ty()?.dtype)?.with_weak(self.weak))
+        let dtype = self.held()?.0;
+        Ok(self
+            .converted(if self.weak { default_dtype(dtype) } else { dtype })?
+            .with_weak(self.weak))
     }
 
     /// This array of integers in a type with room for arithmetic on indices.

@@ -128,7 +128,7 @@ impl Function<Wrapper> for Module {
     type Output = Vec<Array>;
 
     fn apply(&self, arguments: Flat) -> Result<Flat> {
-        let results = trace::call_program(&self.program, &self.adapted(&arguments.leaves)?)?;
+        let results = trace::call_program(&self.program, self.adapted(&arguments.leaves)?.into())?;
         Ok(Flat::of(&results.into_vec()))
     }
 

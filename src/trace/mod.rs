@@ -32,7 +32,6 @@ pub(crate) type Arrays = SmallVec<[Array; 4]>;
 pub(crate) type Body<'a> = &'a dyn Fn(Flat) -> Result<Flat>;
 
 /// A variable of an open trace.
-#[derive(Clone)]
 pub(crate) struct Tracer {
     trace: u64,
     var: Var,
@@ -142,7 +141,7 @@ impl Frame {
         };
         let tracer =
             Tracer { trace: self.id, var, ty: self.builder.type_of(atom), origin: self.origin };
-        Array { repr: Repr::Traced(tracer), weak: false }
+        Array { repr: Repr::Traced(tracer.into()), weak: false }
     }
 }
 

@@ -1,16 +1,19 @@
 //! Applies a primitive or a graph to arrays: recorded if a trace is open, and otherwise run.
 
 use std::cell::Cell;
+use std::hash::{Hash, Hasher};
 use std::ops::Sub;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, ensure};
-use quick_cache::sync::Cache;
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{Equivalent, UnitWeighter};
+use rustc_hash::FxBuildHasher;
 use smallvec::{SmallVec, smallvec};
 use traxis_lowering::{Device, Program, Value, Values};
 use traxis_primitives::ops::CustomRule;
-use traxis_primitives::{Builder, Graph, Primitive, Scalar, Types};
+use traxis_primitives::{Builder, DType, Graph, Primitive, Scalar, Type, Types};
 
 use super::{Arrays, check_usable, is_tracing, source, stage, trace};
 use crate::Tree;
@@ -82,15 +85,12 @@ impl Sub for Counts {
 
 /// The results of one primitive, whose operands have exactly the types it takes.
 pub(crate) fn bind(primitive: Primitive, operands: &[Array]) -> Result<Arrays> {
-    static PROGRAMS: LazyLock<Cache<(Primitive, Types), Arc<Program>>> =
-        LazyLock::new(|| Cache::new(2048));
-
     let deepest = check_usable(operands)?;
     let types = || operands.iter().map(|x| Ok(x.to_abstract()?.ty)).collect::<Result<Types>>();
     if let Primitive::Elementwise(op) = primitive {
-        if let Some(scalars) =
-            operands.iter().map(Array::as_literal).collect::<Option<SmallVec<[Scalar; 3]>>>()
-        {
+        if operands.iter().all(|x| x.as_literal().is_some()) {
+            let scalars: SmallVec<[Scalar; 3]> =
+                operands.iter().filter_map(Array::as_literal).collect();
             primitive.output_types(&types()?)?;
             return Ok(smallvec![Array::literal(op.apply(&scalars))]);
         }
@@ -109,14 +109,63 @@ pub(crate) fn bind(primitive: Primitive, operands: &[Array]) -> Result<Arrays> {
     {
         return Ok(smallvec![Array::concrete(Value::Buffer(view), *committed)]);
     }
-    let key = (primitive, types()?);
-    let program = PROGRAMS.get_or_insert_with(&key, || {
+    let call = Call { primitive: &primitive, operands };
+    let program = PROGRAMS.get(&call).map_or_else(|| call.program(), Ok)?;
+    let (values, device, committed) = site(&program, operands)?;
+    run(&program, values, device, committed)
+}
+
+type Programs = Cache<Operation, Arc<Program>, UnitWeighter, FxBuildHasher>;
+
+/// The programs of single primitives.
+static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| {
+    Cache::with(2048, 2048, UnitWeighter, FxBuildHasher, DefaultLifecycle::default())
+});
+
+#[derive(Clone, PartialEq, Eq)]
+struct Operation(Primitive, Types);
+
+/// An [`Operation`] that is not put together, and hashes as it does.
+struct Call<'a> {
+    primitive: &'a Primitive,
+    operands: &'a [Array],
+}
+
+impl Call<'_> {
+    fn types(&self) -> impl Iterator<Item = (DType, &[usize])> {
+        self.operands.iter().filter_map(|x| x.held().ok())
+    }
+
+    fn program(&self) -> Result<Arc<Program>> {
+        let types: Types = self.types().map(|(dtype, shape)| Type::new(dtype, shape)).collect();
         let mut builder = Builder::new(source());
-        let inputs = builder.inputs(key.1.iter().cloned());
-        let outputs = builder.apply(key.0.clone(), &inputs)?;
-        anyhow::Ok(Arc::new(Program::new(builder.finish(outputs))))
-    })?;
-    execute(&program, operands)
+        let inputs = builder.inputs(types.iter().cloned());
+        let outputs = builder.apply(self.primitive.clone(), &inputs)?;
+        let program = Arc::new(Program::new(builder.finish(outputs)));
+        PROGRAMS.insert(Operation(self.primitive.clone(), types), program.clone());
+        Ok(program)
+    }
+}
+
+impl Hash for Operation {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+        self.1.iter().for_each(|ty| (ty.dtype, &ty.shape[..]).hash(state));
+    }
+}
+
+impl Hash for Call<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.primitive.hash(state);
+        self.types().for_each(|ty| ty.hash(state));
+    }
+}
+
+impl Equivalent<Operation> for Call<'_> {
+    fn equivalent(&self, Operation(primitive, types): &Operation) -> bool {
+        self.primitive == primitive
+            && self.types().eq(types.iter().map(|ty| (ty.dtype, &ty.shape[..])))
+    }
 }
 
 /// The results of a graph.
@@ -124,7 +173,7 @@ pub(crate) fn call_graph(graph: Graph, operands: &[Array]) -> Result<Arrays> {
     if is_tracing() {
         return inline(&graph, operands);
     }
-    execute(&Program::new(without_rules(graph)?), operands)
+    call_program(&Program::new(without_rules(graph)?), operands.into())
 }
 
 /// `graph` with each call that holds a closure replaced by its body. Closures compare by identity,
@@ -146,9 +195,15 @@ fn without_rules(graph: Graph) -> Result<Graph> {
     })
 }
 
-/// The results of a graph that is kept for further calls.
-pub(crate) fn call_program(program: &Program, operands: &[Array]) -> Result<Arrays> {
-    if is_tracing() { inline(program.graph(), operands) } else { execute(program, operands) }
+/// The results of a graph that is kept for further calls. It may use up operands that nothing else
+/// holds.
+pub(crate) fn call_program(program: &Program, operands: Arrays) -> Result<Arrays> {
+    if is_tracing() {
+        return inline(program.graph(), &operands);
+    }
+    let (values, device, committed) = site(program, &operands)?;
+    drop(operands);
+    run(program, values, device, committed)
 }
 
 fn inline(graph: &Graph, operands: &[Array]) -> Result<Arrays> {
@@ -185,15 +240,10 @@ pub(crate) fn site(program: &Program, operands: &[Array]) -> Result<(Values, Dev
     Ok((values, chosen.unwrap_or_default(), chosen.is_some()))
 }
 
-fn execute(program: &Program, operands: &[Array]) -> Result<Arrays> {
-    let (values, device, committed) = site(program, operands)?;
-    let (executable, is_new) = program.executable(device, &values)?;
-    if is_new {
-        Counts::add(0, 1);
+fn run(program: &Program, operands: Values, device: Device, committed: bool) -> Result<Arrays> {
+    let mut results = Arrays::new();
+    for value in program.run(device, operands, || Counts::add(0, 1))? {
+        results.push(Array::concrete(value, committed));
     }
-    Ok(executable
-        .run(&values)?
-        .into_iter()
-        .map(|value| Array::concrete(value, committed))
-        .collect())
+    Ok(results)
 }

@@ -115,6 +115,11 @@ impl Flat {
         flat
     }
 
+    /// [`Self::of`], which is then the only owner of any array that the tree alone held.
+    pub(crate) fn take(tree: impl Argument) -> Self {
+        Self::of(&tree)
+    }
+
     /// The tree, which must be of the type that was flattened.
     pub(crate) fn into_tree<T: Tree>(self) -> T {
         let mut parts = Parts {

@@ -48,6 +48,7 @@ mod surface;
 mod sweep;
 mod threads;
 mod traps;
+mod vectors;
 mod windows;
 
 const MODULES: &[&[Case]] = &[
@@ -79,6 +80,7 @@ const MODULES: &[&[Case]] = &[
     sweep::CASES,
     threads::CASES,
     traps::CASES,
+    vectors::CASES,
     windows::CASES,
 ];
 

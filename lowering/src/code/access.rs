@@ -1,4 +1,5 @@
-//! Loads and stores: by vector where the lanes are neighbours in memory, and otherwise one by one.
+//! Loads and stores: by vector where the lanes are neighbours in memory, by quads where they
+//! are near, and otherwise one by one.
 
 use traxis_primitives::DType;
 use traxis_primitives::ops::Elementwise;
@@ -23,16 +24,18 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn address(&self, slot: Slot, index: &Index, dtype: DType, lane: usize) -> Address {
-        let (machine, stride) = (self.code.machine, self.lane_stride(index));
-        let mut start = self.variable_part(index, if stride.is_some() { 0 } else { lane });
+        let machine = self.code.machine;
+        let (mut start, offset) = self.variable_and_constant(index, lane);
         if machine.aligned_vectors && self.entry.buffers[slot.0].shifted {
             start = start + self.code.input(Input::Offset(slot.0), machine.index);
         }
-        let offset = index.constant + stride.unwrap_or(0) * lane as i64;
         Address { offset, ..start.within(Memory::Buffer(slot.0), storage_dtype(dtype)) }
     }
 
     pub(super) fn load(&self, slot: Slot, index: &Index, dtype: DType) -> Val<'a> {
+        if let Some(value) = self.load_by_quads(slot, index, dtype) {
+            return value;
+        }
         let lanes = self.lanes_of(index.axes());
         let width = if self.is_vector(slot, index, lanes) { lanes } else { 1 };
         let part = |lane| self.code.load_input(self.address(slot, index, dtype, lane), width);
@@ -47,6 +50,9 @@ impl<'a> Scope<'a> {
     }
 
     fn store_one(&mut self, store: &Store) {
+        if self.store_by_quads(store) {
+            return;
+        }
         let (code, kernel) = (self.code, self.kernel);
         let (dtype, value) = (kernel.nodes.dtype(store.value), self.values(&[store.value])[0]);
         let guard = store.guard.map_or(code.constant(true), |guard| self.values(&[guard])[0]);
@@ -80,6 +86,7 @@ impl<'a> Scope<'a> {
                 .encode(dtype)
             };
             code.when(code.lane(guard, lane), || {
+                let address = Address { is_streamed: self.is_streaming && is_vector, ..address };
                 code.store(address, store.op.map_or(value, combined))
             });
         }

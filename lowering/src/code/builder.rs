@@ -302,6 +302,14 @@ impl Builder {
         results
     }
 
+    /// Runs `body` for `start`, `start + step`, ... below `end`.
+    pub fn for_each<'a>(&'a self, range: (Val<'a>, Val<'a>, usize), body: &dyn Fn(Val<'a>)) {
+        self.for_range(range, vec![], &|counter, state| {
+            body(counter);
+            state
+        });
+    }
+
     /// Threads `state` through `body` for `start`, `start + step`, ... below `end`.
     pub fn for_range<'a>(
         &'a self,

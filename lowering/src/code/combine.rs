@@ -48,27 +48,25 @@ impl<'a> Scope<'a> {
         self.combine(pass, one, other, false)
     }
 
-    /// Merges the lanes of `state` in a fixed tree, halving down to a register's worth at a time.
-    pub fn merge_lanes(&self, pass: &Pass, state: State<'a>) -> State<'a> {
-        let (code, lanes) = (self.code, state[0].lanes());
-        if lanes == 1 {
-            return state;
+    /// Merges the lanes of each of `states` in a fixed tree, and gives a lane for each.
+    pub fn merge_lanes(&self, pass: &Pass, states: &[Val<'a>]) -> State<'a> {
+        let (code, parts, lanes) = (self.code, self.elements(pass).len(), states[0].lanes());
+        if lanes > 4 {
+            let half = |state: &[Val<'a>], start: usize| {
+                let of =
+                    |&x: &Val<'a>| code.pack((start..start + lanes / 2).map(|at| code.lane(x, at)));
+                state.iter().map(of).collect::<State<'a>>()
+            };
+            let halved = |state| self.merge(pass, &half(state, 0), &half(state, lanes / 2));
+            return self
+                .merge_lanes(pass, &states.chunks(parts).flat_map(halved).collect::<Vec<_>>());
         }
-        let width = if lanes > 4 { lanes / 2 } else { 1 };
-        let part = |start: usize| {
-            let of =
-                |&x: &Val<'a>| code.pack((start..start + width).map(|lane| code.lane(x, lane)));
-            state.iter().map(of).collect::<State<'a>>()
-        };
-        let merged = match width {
-            1 => self.merge(
-                pass,
-                &self.merge(pass, &part(0), &part(2)),
-                &self.merge(pass, &part(1), &part(3)),
-            ),
-            _ => self.merge(pass, &part(0), &part(width)),
-        };
-        self.merge_lanes(pass, merged)
+        let [a, b, c, d] = [0, 1, 2, 3].map(|lane| {
+            let column =
+                |part: usize| code.pack(states.chunks(parts).map(|x| code.lane(x[part], lane)));
+            (0..parts).map(column).collect::<State<'a>>()
+        });
+        self.merge(pass, &self.merge(pass, &a, &c), &self.merge(pass, &b, &d))
     }
 
     fn combine(
@@ -81,6 +79,14 @@ impl<'a> Scope<'a> {
         let mut state = State::new();
         for reduction in self.reductions(pass) {
             match reduction.combiner {
+                // As in any matrix product, a term is not rounded before it is added.
+                Combiner::Monoid(BinaryOp::Add, zero)
+                    if zero.dtype().is_float()
+                        && is_next
+                        && let Some([x, y]) = new[0].operands_of(BinaryOp::Mul) =>
+                {
+                    state.push(x.mul_add(y, old[0]));
+                }
                 // The order of a sum is free, so nothing need stop a compiler regrouping it.
                 Combiner::Monoid(op @ (BinaryOp::Add | BinaryOp::Mul), zero)
                     if zero.dtype().is_float() =>

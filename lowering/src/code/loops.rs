@@ -35,38 +35,8 @@ pub(crate) type Body<'f, 'a> = &'f dyn Fn(&mut Scope<'a>, State<'a>) -> State<'a
 impl<'a> Scope<'a> {
     /// The lanes that a loop over `axis` opened here has.
     pub fn lanes_for(&self, axis: Axis) -> usize {
-        let chosen = self.lanes.iter().find(|(other, _)| *other == axis);
+        let chosen = self.lanes.iter().chain(self.inner_lanes).find(|(other, _)| *other == axis);
         chosen.filter(|_| !self.is_vectorised()).map_or(1, |(_, lanes)| *lanes)
-    }
-
-    /// Runs `body` over `start..end` of `axis`: in vectors where chosen, then one by one.
-    pub fn sweep(
-        &self,
-        axis: Axis,
-        (start, end): (Val<'a>, Val<'a>),
-        body: &dyn Fn(&mut Scope<'a>),
-    ) {
-        let lanes = self.lanes_for(axis);
-        let run = |start, end, lanes| {
-            self.code.for_range((start, end, lanes), vec![], &|position, state| {
-                body(&mut self.bind(axis, position, lanes));
-                state
-            })
-        };
-        // Ranges start on a multiple of the lanes, so only the end of the axis can leave a tail.
-        let split = if axis.size.is_multiple_of(lanes) { end } else { end & -(lanes as i64) };
-        run(start, split, lanes);
-        if !axis.size.is_multiple_of(lanes) {
-            run(split, end, 1);
-        }
-    }
-
-    /// Runs `body` at each point of `axes`, having first computed what it can of `roots`.
-    pub fn sweep_all(&mut self, axes: &[Axis], roots: &[NodeId], body: &dyn Fn(&mut Scope<'a>)) {
-        let Some((&axis, inner)) = axes.split_first() else { return body(self) };
-        self.hoist(roots, axes);
-        let range = (self.code.index(0), self.code.index(axis.size));
-        self.sweep(axis, range, &|scope| scope.sweep_all(inner, roots, body));
     }
 
     /// The values that the kernel's stores need.
@@ -97,10 +67,7 @@ impl<'a> Scope<'a> {
             Some(team) => {
                 let range =
                     (team.member(), self.steps(row, self.code.index(row[0].size)), team.size());
-                self.code.for_range(range, vec![], &|step, state| {
-                    store_row(&mut self.member_at(row, step));
-                    state
-                });
+                self.code.for_each(range, &|step| store_row(&mut self.member_at(row, step)));
             }
         }
     }
@@ -114,26 +81,34 @@ impl<'a> Scope<'a> {
     /// The final state of `pass`.
     pub(super) fn run(&mut self, pass: &Pass) -> State<'a> {
         self.hoist(&self.elements(pass), &pass.axes);
+        if self.is_vectorised() && self.inner_lanes.iter().any(|x| x.0 == pass.last_axis()) {
+            return self.run_side_by_side(pass);
+        }
         let step: Body<'_, 'a> = &|scope, state| scope.accumulate(pass, &state);
-        let lanes = self.lanes_for(pass.axes[pass.axes.len() - 1]);
-        let scalars = self.identity(pass, self.lanes_of(pass.free));
-        let Some(team) = self.team else {
-            if lanes == 1 {
-                return self.fold(pass, 0, scalars, step);
-            }
-            let both = self.fold(pass, 0, [self.identity(pass, lanes), scalars].concat(), step);
-            let (vectors, tail) = both.split_at(both.len() / 2);
-            let merged = self.merge_lanes(pass, vectors.to_vec());
-            return if has_tail(pass, lanes) { self.merge(pass, &merged, tail) } else { merged };
-        };
+        let lanes = self.lanes_for(pass.last_axis());
+        let initial = self.identity(pass, lanes.max(self.lanes_of(pass.free)));
+        let whole =
+            |state: State<'a>| if lanes > 1 { self.merge_lanes(pass, &state) } else { state };
+        let Some(team) = self.team else { return whole(self.fold(pass, 0, initial, step)) };
         let range = (team.member(), self.steps(&pass.axes, self.extent(pass)), team.size());
         let turns = volume(&pass.axes).div_ceil(lanes * team.size());
-        let initial = if lanes > 1 { self.identity(pass, lanes) } else { scalars };
         let own = self.blocked(pass, range, (turns, 1), initial, &|position, state| {
             step(&mut self.member_at(&pass.axes, position), state)
         });
-        let own = if lanes > 1 { self.merge_lanes(pass, own) } else { own };
-        team.merge(own, &|one, other| self.merge(pass, one, other))
+        team.merge(whole(own), &|one, other| self.merge(pass, one, other))
+    }
+
+    /// Runs `pass` along its own axis for each lane of this scope, all in one loop. They share
+    /// their common loads, and read several streams of memory at once.
+    fn run_side_by_side(&self, pass: &Pass) -> State<'a> {
+        let rows: Vec<Self> = (0..self.lanes_of(pass.free)).map(|lane| self.lane(lane)).collect();
+        let one = self.identity(pass, rows[0].lanes_for(pass.last_axis()));
+        let states = rows[0].fold(pass, 0, one.repeat(rows.len()), &|at, states| {
+            let step =
+                |(row, state): (&Self, _)| row.bind_like(at, &pass.axes).accumulate(pass, state);
+            rows.iter().zip(states.chunks(one.len())).flat_map(step).collect()
+        });
+        self.merge_lanes(pass, &states)
     }
 
     /// The number of vectors in `axes` when the first has `extent`. A team's loops have no tail.
@@ -148,35 +123,41 @@ impl<'a> Scope<'a> {
         scope
     }
 
-    /// Threads `state` through the loops of `pass` from axis `level` inwards. If the last axis is
-    /// vectorised, the state has two halves: for whole vectors, and for what is left over.
+    /// Threads `state` through the loops of `pass` from axis `level` inwards.
     fn fold(&self, pass: &Pass, level: usize, state: State<'a>, step: Body<'_, 'a>) -> State<'a> {
         let (code, axis, inner) = (self.code, pass.axes[level], &pass.axes[level + 1..]);
         let (zero, end) =
             (code.index(0), if level == 0 { self.extent(pass) } else { code.index(axis.size) });
-        let run = |range: (Val<'a>, Val<'a>, usize), turns, state, step: Body<'_, 'a>| {
+        let run = |range: (Val<'a>, Val<'a>, usize), state, step: Body<'_, 'a>| {
             let each = |position, state| step(&mut self.bind(axis, position, range.2), state);
-            self.blocked(pass, range, (turns, volume(inner)), state, &each)
+            self.blocked(pass, range, (axis.size / range.2, volume(inner)), state, &each)
         };
         if !inner.is_empty() {
-            return run((zero, end, 1), axis.size, state, &|scope, state| {
+            return run((zero, end, 1), state, &|scope, state| {
                 scope.hoist(&self.elements(pass), inner);
                 scope.fold(pass, level + 1, state, step)
             });
         }
         let lanes = self.lanes_for(axis);
-        if lanes == 1 {
-            return run((zero, end, 1), axis.size, state, step);
+        let split = if pass.divides_into(lanes) { end } else { end & -(lanes as i64) };
+        let state = run((zero, split, lanes), state, step);
+        if pass.divides_into(lanes) {
+            return state;
         }
-        let (vectors, tail) = state.split_at(state.len() / 2);
-        let split = end & -(lanes as i64);
-        let vectors = run((zero, split, lanes), axis.size / lanes, vectors.to_vec(), step);
-        let tail = if has_tail(pass, lanes) {
-            run((split, end, 1), lanes, tail.to_vec(), step)
-        } else {
-            tail.to_vec()
+        // What is left over goes to the last lanes of the state alone.
+        let into_last = |count: usize, mut scope: Self, old: State<'a>| {
+            let is_new = code.pack((0..lanes).map(|lane| code.constant(lane + count >= lanes)));
+            let new = step(&mut scope, old.clone());
+            new.into_iter().zip(old).map(|(new, old)| is_new.select(new, old)).collect()
         };
-        [vectors, tail].concat()
+        match end.as_index().filter(|&end| end >= lanes) {
+            Some(end) => {
+                into_last(end % lanes, self.bind(axis, code.index(end - lanes), lanes), state)
+            }
+            None => code.for_range((split, end, 1), state, &|position, state| {
+                into_last(1, self.bind(axis, position, 1), state)
+            }),
+        }
     }
 
     /// A loop of at most `turns` turns that each add `terms` terms. If the pass rounds, long runs
@@ -190,11 +171,9 @@ impl<'a> Scope<'a> {
         body: &dyn Fn(Val<'a>, State<'a>) -> State<'a>,
     ) -> State<'a> {
         let (code, block) = (self.code, (BLOCK / terms).max(1));
-        if let Some((start, end)) = start
-            .as_index()
-            .zip(end.as_index())
-            .filter(|_| terms == 1 && self.kernel.unrolls(turns))
-        {
+        let parts = self.elements(pass).len();
+        let is_unrolled = terms == 1 && self.kernel.unrolls(turns * state.len() / parts);
+        if let Some((start, end)) = start.as_index().zip(end.as_index()).filter(|_| is_unrolled) {
             return (start..end)
                 .step_by(stride)
                 .fold(state, |state, at| body(code.index(at), state));
@@ -202,9 +181,7 @@ impl<'a> Scope<'a> {
         if turns <= block || !self.kernel.rounds(pass) {
             return code.for_range((start, end, stride), state, body);
         }
-        let parts = self.elements(pass).len();
-        let fresh: State<'a> =
-            state.chunks(parts).flat_map(|half| self.identity(pass, half[0].lanes())).collect();
+        let fresh = self.identity(pass, state[0].lanes()).repeat(state.len() / parts);
         code.for_range((start, end, stride * block), state, &|first, total| {
             let part = code.for_range(
                 (first, end.min(first + stride * block), stride),
@@ -220,14 +197,6 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// Whether the last axis of `pass` can end part-way through a vector.
-fn has_tail(pass: &Pass, lanes: usize) -> bool {
-    let limit = pass.limit.as_ref().filter(|_| pass.axes.len() == 1);
-    let sizes =
-        [pass.axes[pass.axes.len() - 1].size as i64, limit.map_or(0, |limit| limit.constant)];
-    sizes.iter().any(|size| size % lanes as i64 != 0)
-}
-
 impl Kernel {
     /// Whether a pass's innermost loop is unrolled if it has this many turns. Its loads can then
     /// leave the loops around it, and its indices into a loop's state, in registers, are constant.
@@ -240,6 +209,8 @@ impl Kernel {
 impl Pass {
     /// Whether whole vectors of `lanes` cover its last axis.
     pub fn divides_into(&self, lanes: usize) -> bool {
-        !has_tail(self, lanes)
+        let limit = self.limit.as_ref().filter(|_| self.axes.len() == 1);
+        let sizes = [self.last_axis().size as i64, limit.map_or(0, |limit| limit.constant)];
+        sizes.iter().all(|size| size % lanes as i64 == 0)
     }
 }

@@ -10,9 +10,11 @@ mod builder;
 mod combine;
 mod keep;
 mod loops;
+mod quads;
 mod recur;
 mod scope;
 mod squares;
+mod sweep;
 mod value;
 
 use smallvec::SmallVec;
@@ -24,7 +26,7 @@ pub(crate) use builder::{Builder, Machine};
 pub(crate) use combine::State;
 pub(crate) use loops::{Lanes, Team};
 pub(crate) use scope::Scope;
-pub(crate) use squares::SQUARED_NODES;
+pub(crate) use sweep::{Range, Stream};
 pub(crate) use value::{Cells, Val};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +53,8 @@ pub(crate) struct Address {
     pub offset: i64,
     /// The type in memory, which may be a narrower integer than the value's.
     pub dtype: DType,
+    /// Whether a store here may bypass the caches. It is then aligned to a register.
+    pub is_streamed: bool,
 }
 
 /// A number that the launch supplies.

@@ -1,9 +1,42 @@
 //! The user's own loops, with their state in registers.
 
+use traxis_primitives::DType;
+use traxis_primitives::ops::{BinaryOp, Elementwise};
+
 use super::{Scope, State, Val};
 use crate::kernel::{NodeId, Recurrence, Store};
 
 impl<'a> Scope<'a> {
+    /// A sum in a scan as a fused multiply-add, which shortens the chain that each turn waits for.
+    /// The product must be by a constant below 1, so that it cannot overflow and every infinity and
+    /// NaN stays as it is. Two products are left alone, so that equal ones cancel.
+    pub(super) fn contracted(
+        &self,
+        op: Elementwise,
+        x: &[Val<'a>],
+        dtype: DType,
+    ) -> Option<Val<'a>> {
+        let Elementwise::Binary(op @ (BinaryOp::Add | BinaryOp::Sub)) = op else { return None };
+        if !(self.is_in_scan && self.code.machine.ieee && matches!(dtype, DType::F32 | DType::F64))
+        {
+            return None;
+        }
+        let signed = |x: Val<'a>| if op == BinaryOp::Sub { -x } else { x };
+        let (factors, is_first) = match [x[0], x[1]].map(|x| x.operands_of(BinaryOp::Mul)) {
+            [Some(factors), None] => (factors, true),
+            [None, Some(factors)] => (factors, false),
+            _ => return None,
+        };
+        let is_small =
+            |at: &usize| factors[*at].as_constant().is_some_and(|k| k.to_f64().abs() < 1.0);
+        let (constant, other) = (0..2).find(is_small).map(|at| (factors[at], factors[1 - at]))?;
+        Some(if is_first {
+            other.mul_add(constant, signed(x[1]))
+        } else {
+            other.mul_add(signed(constant), x[0])
+        })
+    }
+
     /// The final state of a loop. A vector goes round until its own lanes are done.
     pub(super) fn recur(&mut self, recurrence: &'a Recurrence) -> State<'a> {
         let Recurrence { axis, turns, state, initial, next, condition } = recurrence;
@@ -23,6 +56,7 @@ impl<'a> Scope<'a> {
             self.values(initial).into_iter().zip(state).map(|pair| widen(self, pair)).collect();
         let at = |turn: Val<'a>, values: &[Val<'a>]| {
             let mut scope = self.bind(*axis, turn, 1);
+            scope.is_in_scan = condition.is_none();
             state.iter().zip(values).for_each(|(&part, &value)| scope.assume(part, value));
             scope
         };

@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use smallvec::{SmallVec, smallvec};
+use traxis_primitives::ops::BinaryOp;
 use traxis_primitives::{DType, Scalar};
 
 use super::keep::Kept;
-use super::{Builder, Input, Lanes, Team, Val, arithmetic, register_dtype, storage_dtype};
+use super::{Builder, Input, Lanes, Stream, Team, Val, arithmetic, register_dtype, storage_dtype};
 use crate::kernel::{Axis, AxisSet, Index, Kernel, Node, NodeId, Pass, Term};
 use crate::launch::Entry;
 
@@ -20,6 +21,13 @@ pub(crate) struct Scope<'a> {
     passes: Rc<[Pass]>,
     /// The axes whose loops run a vector at a time.
     pub(super) lanes: &'a Lanes,
+    /// The axes of passes that do so even inside such a loop, for each of its lanes.
+    pub inner_lanes: &'a [(Axis, usize)],
+    pub stream: Option<Stream<'a>>,
+    /// Whether the stores of that stream are aligned here.
+    pub(super) is_streaming: bool,
+    /// Whether this is a turn of a counted loop, where latency is all that matters.
+    pub(super) is_in_scan: bool,
     /// The threads that share this point, until a loop divides its work among them.
     pub team: Option<&'a dyn Team<'a>>,
     /// Whether this thread makes the stores it reaches.
@@ -41,6 +49,10 @@ impl<'a> Scope<'a> {
             entry,
             passes: kernel.passes().into(),
             lanes,
+            inner_lanes: &[],
+            stream: None,
+            is_streaming: false,
+            is_in_scan: false,
             team: None,
             live: code.constant(true),
             square: 1,
@@ -49,6 +61,30 @@ impl<'a> Scope<'a> {
             known: vec![smallvec![]; kernel.nodes.len()],
             kept: Vec::new(),
         }
+    }
+
+    /// This scope at the point that `outer`, which has no vector, is at.
+    pub fn within(self, outer: &Self) -> Self {
+        Self { positions: outer.positions.clone(), ..self }
+    }
+
+    /// The scope of one lane of this one, with no vector of its own.
+    pub(super) fn lane(&self, lane: usize) -> Self {
+        let mut scope = self.clone();
+        let vector = scope.vector.take().map(|(axis, _)| axis);
+        let moved = scope.positions.iter_mut().filter(|(axis, _)| Some(*axis) == vector);
+        moved.for_each(|(_, position)| *position = *position + lane);
+        let values = scope.known.iter_mut().flatten().chain([&mut scope.live]);
+        values.for_each(|value| *value = self.code.lane(*value, lane));
+        scope
+    }
+
+    /// This scope with `axes` as they are in `other`.
+    pub(super) fn bind_like(&self, other: &Self, axes: &[Axis]) -> Self {
+        let bound = other.positions.iter().filter(|(axis, _)| axes.contains(axis));
+        bound.fold(self.clone(), |scope, &(axis, position)| {
+            scope.bind(axis, position, other.lanes_of(AxisSet::of(&[axis])))
+        })
     }
 
     /// This scope with `axis` at `position` and the `lanes - 1` points after it.
@@ -132,7 +168,9 @@ impl<'a> Scope<'a> {
             Node::Apply(op, operands) => {
                 let values: SmallVec<[_; 3]> =
                     operands.iter().map(|x| self.known[x.0][0]).collect();
-                arithmetic::apply(*op, &values, nodes.dtype(operands[operands.len() - 1]))
+                let dtype = nodes.dtype(operands[operands.len() - 1]);
+                self.contracted(*op, &values, dtype)
+                    .unwrap_or_else(|| arithmetic::apply(*op, &values, dtype))
             }
             Node::Part(tuple, part) => self.known[tuple.0][*part],
             Node::State { .. } => unreachable!("its loop gives it a value"),
@@ -164,22 +202,19 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// The value of `index` in `lane`, less its constant. Outer axes are added first, so that
-    /// partial sums leave inner loops.
-    pub(super) fn variable_part(&self, index: &Index, lane: usize) -> Val<'a> {
+    /// The value of `index` in `lane`, as a variable and a constant. Outer axes are added first, so
+    /// that partial sums leave inner loops, and neighbours share the variable.
+    pub(super) fn variable_and_constant(&self, index: &Index, lane: usize) -> (Val<'a>, i64) {
         let depth =
             |term: &Term| self.positions.iter().rposition(|(axis, _)| term.axes().contains(*axis));
         let mut terms: SmallVec<[_; 4]> = index.terms().iter().collect();
         terms.sort_by_key(|(term, _)| depth(term));
-        terms.into_iter().fold(self.code.index(0), |sum, (term, k)| {
-            let value = match term {
-                Term::Axis(axis) => {
-                    let position = self.positions[depth(term).expect("free axes are bound")].1;
-                    if self.lanes_of(AxisSet::of(&[*axis])) > 1 {
-                        position + lane
-                    } else {
-                        position
-                    }
+        let (mut variable, mut constant) = (self.code.index(0), index.constant);
+        for (term, k) in terms {
+            let mut value = match term {
+                Term::Axis(_) => {
+                    constant += k * (lane % self.lanes_of(term.axes())) as i64;
+                    self.positions[depth(term).expect("free axes are bound")].1
                 }
                 Term::Value { node, .. } => {
                     self.code.lane(self.known[node.0][0], lane).cast(self.code.machine.index)
@@ -187,13 +222,23 @@ impl<'a> Scope<'a> {
                 Term::Quotient(x, divisor) => div(self.position(x, lane), *divisor as usize),
                 Term::Remainder(x, divisor) => rem(self.position(x, lane), *divisor as usize),
             };
-            sum + value * *k
-        })
+            if let Some([rest, step]) = value.operands_of(BinaryOp::Add)
+                && let (Term::Axis(_), Some(step)) = (term, step.as_index())
+            {
+                (value, constant) = (rest, constant + k * step as i64);
+            }
+            match value.as_index() {
+                Some(value) => constant += k * value as i64,
+                None => variable = variable + value * *k,
+            }
+        }
+        (variable, constant)
     }
 
     /// The value of `index` in `lane`.
     pub fn position(&self, index: &Index, lane: usize) -> Val<'a> {
-        self.variable_part(index, lane) + index.constant
+        let (variable, constant) = self.variable_and_constant(index, lane);
+        variable + constant
     }
 
     /// How far `index` moves from one lane to the next, if that is constant.

@@ -7,24 +7,45 @@
 use traxis_primitives::DType;
 
 use super::{Scope, State, Val};
-use crate::kernel::{Axis, AxisSet, Index, Node, NodeId, Slot, Store};
+use crate::kernel::{Axis, AxisSet, Index, Kernel, Node, NodeId, Slot, Store};
 
 /// A larger kernel gains little, and its code would be repeated for each turn.
-pub(crate) const SQUARED_NODES: usize = 100;
+const SQUARED_NODES: usize = 100;
 
 type Load<'a> = (Slot, &'a Index, DType);
 
 /// Gives the scope of a turn, with this state.
 pub(super) type Turn<'f, 'a> = &'f dyn Fn(Val<'a>, &[Val<'a>]) -> Scope<'a>;
 
+impl Kernel {
+    /// Whether an access with its lanes across one axis can go in squares along another.
+    fn is_square(&self, index: &Index, dtype: DType, [across, along]: [Axis; 2]) -> bool {
+        dtype.size() == 4
+            && self.nodes.len() <= SQUARED_NODES
+            && matches!(index.stride(along), Some(1 | -1))
+            && !matches!(index.stride(across), None | Some(0 | 1))
+            && (index.axes() - AxisSet::of(&[along])).is_subset(AxisSet::of(&self.parallel))
+            && index.operands().next().is_none()
+    }
+
+    /// In a kernel with no loops of its own, the axis along which an operand lies in memory, if
+    /// that is not the last, and both are long enough for squares.
+    pub fn transposed_axis(&self) -> Option<Axis> {
+        let (&last, outer) = self.parallel.split_last().filter(|(last, _)| last.size >= 16)?;
+        let is_plain = self.row.is_empty() && !self.is_serial() && self.passes().is_empty();
+        let is_along = |&axis: &Axis| {
+            self.nodes.iter().any(|(_, node)| {
+                matches!(node, Node::Load(_, index, dtype) if self.is_square(index, *dtype, [last, axis])
+                    && index.stride(last).is_some_and(|stride| stride.abs() >= 16))
+            })
+        };
+        outer.iter().copied().filter(|axis| is_plain && axis.size >= 16).find(is_along)
+    }
+}
+
 impl<'a> Scope<'a> {
     fn is_square(&self, index: &Index, dtype: DType, axis: Axis) -> bool {
-        let others = index.axes() - AxisSet::of(&[axis]);
-        dtype.size() == 4
-            && matches!(index.stride(axis), Some(1 | -1))
-            && !matches!(self.lane_stride(index), None | Some(0 | 1))
-            && others.is_subset(AxisSet::of(&self.kernel.parallel))
-            && index.operands().next().is_none()
+        self.vector.is_some_and(|(across, _)| self.kernel.is_square(index, dtype, [across, axis]))
     }
 
     /// The scope of the turn that is first in memory among those from `start`, and the place there
@@ -94,14 +115,10 @@ impl<'a> Scope<'a> {
     ) -> (usize, State<'a>) {
         let (code, nodes, side) = (self.code, &self.kernel.nodes, self.square);
         let is_always_live = self.live.as_constant().is_some_and(|live| live.bits() != 0);
-        let fits = side > 1
-            && self.vector.is_some_and(|(_, lanes)| lanes % side == 0)
-            && nodes.len() <= SQUARED_NODES;
+        let fits = side > 1 && self.vector.is_some_and(|(_, lanes)| lanes % side == 0);
         let loads = self.square_loads(axis);
         let (held, direct): (Vec<&Store>, Vec<&Store>) = stores.iter().partition(|store| {
-            store.guard.is_none()
-                && store.op.is_none()
-                && self.is_square(&store.index, nodes.dtype(store.value), axis)
+            store.is_plain() && self.is_square(&store.index, nodes.dtype(store.value), axis)
         });
         if !fits || !is_always_live || self.kernel.is_ordered || loads.len() + held.len() == 0 {
             return (0, initial);

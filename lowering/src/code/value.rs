@@ -77,9 +77,19 @@ impl<'a> Val<'a> {
         self.as_constant()?.to_i128().try_into().ok()
     }
 
+    /// The operands, if `op` computes this value.
+    pub fn operands_of(self, op: BinaryOp) -> Option<[Self; 2]> {
+        match self.code.definition(self)? {
+            Op::Apply(own, x) if own == op.into() => {
+                Some([0, 1].map(|at| Val { value: x[at], ..self }))
+            }
+            _ => None,
+        }
+    }
+
     /// The element of `memory`, which holds `dtype`, at this index.
     pub fn within(self, memory: Memory, dtype: DType) -> Address {
-        Address { memory, index: self.value, offset: 0, dtype }
+        Address { memory, index: self.value, offset: 0, dtype, is_streamed: false }
     }
 
     methods! {

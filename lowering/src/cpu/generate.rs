@@ -2,75 +2,100 @@
 
 use traxis_primitives::DType;
 
-use super::shape::{Shape, TILE_ROWS, Tiling, register_lanes};
-use crate::code::{Builder, Cells, Code, Input, Machine, Scope, State, Val};
+use super::shape::{Piece, Shape, TILE_ROWS, Tiling};
+use super::vectors::{Vectors, register_lanes};
+use crate::code::{Builder, Cells, Code, Input, Machine, Range, Scope, State, Val};
 use crate::kernel::{Axis, AxisSet, Kernel};
 use crate::launch::Entry;
 
 pub(crate) const MACHINE: Machine =
     Machine { index: DType::I64, ieee: true, aligned_vectors: false };
 
-pub(super) fn generate(kernel: &Kernel, entry: &Entry, shape: &Shape) -> Code {
+pub(super) fn generate(entry: &Entry, shape: &Shape) -> Code {
     let code = Builder::new(MACHINE);
-    let mut scope = Scope::new(&code, kernel, entry, &shape.lanes);
-    scope.square = register_lanes();
-    scope.keep_costly_values();
-    let results = scope.results();
-    match shape.order.get(shape.cut) {
-        None => scope.finish_point(),
-        Some(&axis) => {
-            let blocks = axis.size.div_ceil(shape.block);
-            let tasks = match shape.tasks {
-                1 => (code.index(0), code.index(1), 1),
-                _ => (
-                    code.input(Input::FirstTask, MACHINE.index),
-                    code.input(Input::EndTask, MACHINE.index),
-                    1,
-                ),
-            };
-            scope.hoist(&results, &shape.order);
-            code.for_range(tasks, vec![], &|task, state| {
-                let mut scope = scope.bind_flat(&shape.order[..shape.cut], task / blocks, 1);
-                let start = task % blocks * shape.block;
-                nest(&mut scope, shape, shape.cut, (start, (start + shape.block).min(axis.size)));
-                state
-            });
-        }
-    }
-    drop(scope);
+    Generator { code: &code, entry, shape }.tasks();
     code.finish()
 }
 
-type Range<'a> = (Val<'a>, Val<'a>);
+#[derive(Clone, Copy)]
+struct Generator<'a> {
+    code: &'a Builder,
+    entry: &'a Entry,
+    shape: &'a Shape,
+}
 
-/// The loops over `range` of parallel axis `level`, and over all of the later ones.
-fn nest<'a>(scope: &mut Scope<'a>, shape: &Shape, level: usize, range: Range<'a>) {
-    let (code, axis) = (scope.code, shape.order[level]);
-    scope.hoist(&scope.results(), &shape.order[level..]);
-    match (shape.order.get(level + 1), &shape.tiling) {
-        (Some(&next), _) => {
-            let (whole, mut range) = ((code.index(0), code.index(next.size)), range);
-            if shape.is_squared && level + 2 == shape.order.len() {
-                // A range starts on a multiple of the side.
-                let split = range.1 & -(scope.square as i64);
-                code.for_range((range.0, split, scope.square), vec![], &|start, state| {
-                    scope.sweep(next, whole, &|point| point.finish_square(axis, start));
-                    state
-                });
-                range.0 = split;
+impl<'a> Generator<'a> {
+    fn scope(self, kernel: &'a Kernel, vectors: &'a Vectors) -> Scope<'a> {
+        let mut scope = Scope::new(self.code, kernel, self.entry, &vectors.lanes);
+        scope.square = register_lanes();
+        scope.inner_lanes = &vectors.inner;
+        scope.stream = self.shape.stream(kernel);
+        scope.keep_costly_values();
+        scope
+    }
+
+    fn tasks(self) {
+        let Self { code, shape, .. } = self;
+        let mut scope = self.scope(&shape.kernel, &shape.vectors);
+        let Some(&axis) = shape.order.get(shape.cut) else { return scope.finish_point() };
+        let blocks = axis.size.div_ceil(shape.block);
+        let [first, end] = match shape.tasks {
+            1 => [0, 1].map(|task| code.index(task)),
+            _ => [Input::FirstTask, Input::EndTask].map(|task| code.input(task, MACHINE.index)),
+        };
+        self.hoist(&mut scope, 0);
+        code.for_each((first, end, 1), &|task| {
+            let mut scope = scope.bind_flat(&shape.order[..shape.cut], task / blocks, 1);
+            let start = task % blocks * shape.block;
+            self.nest(&mut scope, shape.cut, (start, (start + shape.block).min(axis.size)));
+        });
+    }
+
+    /// Computes what the loops from parallel axis `level` inwards do not change.
+    fn hoist(self, scope: &mut Scope<'a>, level: usize) {
+        if self.shape.pieces.is_empty() {
+            scope.hoist(&scope.results(), &self.shape.order[level..]);
+        }
+    }
+
+    /// The loops over `range` of parallel axis `level`, and over all of the later ones.
+    fn nest(self, scope: &mut Scope<'a>, level: usize, mut range: Range<'a>) {
+        let (code, shape, axis) = (self.code, self.shape, self.shape.order[level]);
+        self.hoist(scope, level);
+        match (shape.order.get(level + 1), &shape.tiling) {
+            (Some(&next), _) => {
+                let whole = (code.index(0), code.index(next.size));
+                if shape.is_squared && level + 2 == shape.order.len() {
+                    // A range starts on a multiple of the side.
+                    let split = range.1 & -(scope.square as i64);
+                    code.for_each((range.0, split, scope.square), &|start| {
+                        scope.sweep(next, whole, &|point| point.finish_square(axis, start));
+                    });
+                    range.0 = split;
+                }
+                scope.sweep(axis, range, &|inner| self.nest(inner, level + 1, whole));
             }
-            scope.sweep(axis, range, &|inner| nest(inner, shape, level + 1, whole));
+            (None, Some(tiling)) => {
+                let cell = |x: &Val<'_>| Cells::new(code, x.dtype(), tiling.width);
+                let cells: Vec<_> = scope.identity(&tiling.pass, 1).iter().map(cell).collect();
+                code.for_each((range.0, range.1, tiling.width), &|start| {
+                    let range = (start, range.1.min(start + tiling.width));
+                    Tile { tiling, axis, range, cells: &cells }.run(scope);
+                });
+            }
+            _ if shape.pieces.is_empty() => scope.sweep(axis, range, &Scope::finish_point),
+            _ => shape.pieces.iter().for_each(|piece| self.piece(piece, scope, range)),
         }
-        (None, None) => scope.sweep(axis, range, &Scope::finish_point),
-        (None, Some(tiling)) => {
-            let cell = |x: &Val<'_>| Cells::new(code, x.dtype(), tiling.width);
-            let cells: Vec<_> = scope.identity(&tiling.pass, 1).iter().map(cell).collect();
-            code.for_range((range.0, range.1, tiling.width), vec![], &|start, state| {
-                let range = (start, range.1.min(start + tiling.width));
-                Tile { tiling, axis, range, cells: &cells }.run(scope);
-                state
-            });
-        }
+    }
+
+    /// The vectors of `piece` that start within `range`.
+    fn piece(self, piece: &'a Piece, outer: &Scope<'a>, range: Range<'a>) {
+        let mut scope = self.scope(&piece.kernel, &piece.vectors).within(outer);
+        let axis = piece.kernel.parallel[0];
+        let lanes = scope.lanes_for(axis);
+        let own = |at: Val<'a>| ((at - piece.start).max(0) + (lanes - 1)) & -(lanes as i64);
+        scope.hoist(&scope.results(), &[axis]);
+        scope.sweep(axis, (own(range.0), own(range.1).min(axis.size)), &Scope::finish_point);
     }
 }
 
@@ -85,13 +110,12 @@ struct Tile<'t, 'a> {
 impl<'a> Tile<'_, 'a> {
     fn run(&self, scope: &Scope<'a>) {
         let pass = &self.tiling.pass;
-        scope.sweep(self.axis, self.range, &|point| {
-            self.write(point, point.identity(pass, self.lanes(point)))
-        });
+        self.each(scope, &|point, state| Some(point.identity(pass, state[0].lanes())));
         self.rows(scope, 0);
-        scope.sweep(self.axis, self.range, &|point| {
-            point.conclude(pass, &self.read(point));
+        self.each(scope, &|point, state| {
+            point.conclude(pass, &state);
             point.finish_point();
+            None
         });
     }
 
@@ -101,42 +125,35 @@ impl<'a> Tile<'_, 'a> {
         let axis = pass.axes[level];
         let end = if level == 0 { scope.extent(pass) } else { code.index(axis.size) };
         if level + 1 < pass.axes.len() {
-            code.for_range((code.index(0), end, 1), vec![], &|row, state| {
-                self.rows(&scope.bind(axis, row, 1), level + 1);
-                state
-            });
-            return;
+            let inner = |row| self.rows(&scope.bind(axis, row, 1), level + 1);
+            return code.for_each((code.index(0), end, 1), &inner);
         }
         let split = end & -(TILE_ROWS as i64);
         for (start, end, rows) in [(code.index(0), split, TILE_ROWS), (split, end, 1)] {
-            code.for_range((start, end, rows), vec![], &|first, state| {
-                scope.sweep(self.axis, self.range, &|point| {
+            code.for_each((start, end, rows), &|first| {
+                self.each(scope, &|point, state| {
                     let take = |state: State<'a>, row| {
                         point.bind(axis, first + row, 1).accumulate(pass, &state)
                     };
-                    self.write(point, (0..rows).fold(self.read(point), take));
+                    Some((0..rows).fold(state, take))
                 });
-                state
             });
         }
     }
 
-    fn lanes(&self, point: &Scope<'a>) -> usize {
-        point.lanes_of(AxisSet::of(&[self.axis]))
-    }
-
-    fn place(&self, point: &Scope<'a>) -> Val<'a> {
-        point.position(&self.axis.into(), 0) - self.range.0
-    }
-
-    fn read(&self, point: &Scope<'a>) -> State<'a> {
-        self.cells.iter().map(|cells| cells.read(self.place(point), self.lanes(point))).collect()
-    }
-
-    fn write(&self, point: &Scope<'a>, state: State<'a>) {
-        self.cells
-            .iter()
-            .zip(state)
-            .for_each(|(cells, value)| cells.write(self.place(point), value));
+    /// Gives `body` the accumulators of each vector, and keeps those that it returns.
+    fn each(
+        &self,
+        scope: &Scope<'a>,
+        body: &dyn Fn(&mut Scope<'a>, State<'a>) -> Option<State<'a>>,
+    ) {
+        scope.sweep_places(self.axis, self.range, &|point, place| {
+            let (place, lanes) = (place - self.range.0, point.lanes_of(AxisSet::of(&[self.axis])));
+            let state = body(point, self.cells.iter().map(|x| x.read(place, lanes)).collect());
+            self.cells
+                .iter()
+                .zip(state.into_iter().flatten())
+                .for_each(|(x, new)| x.write(place, new));
+        });
     }
 }

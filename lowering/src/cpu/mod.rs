@@ -1,6 +1,6 @@
 //! The CPU back end: a JIT that emits explicit vectors and shares tasks among threads.
 //!
-//! [`shape`] chooses the loops, [`generate`] writes them as vector code, and [`x86`] or
+//! [`shape`] and [`vectors`] choose the loops, [`generate`] writes them as vector code, and [`x86`] or
 //! [`cranelift`] selects instructions for it.
 
 #[cfg(feature = "cpu-jit")]
@@ -16,12 +16,13 @@ mod routine;
 mod shape;
 #[cfg(feature = "cpu-jit")]
 mod threads;
+mod vectors;
 #[cfg(all(feature = "cpu-jit", target_arch = "x86_64"))]
 mod x86;
 
 use std::sync::LazyLock;
 
-pub(crate) use shape::chunks;
+pub(crate) use shape::{STREAMED, chunks};
 #[cfg(feature = "cpu-jit")]
 pub(crate) use {generate::MACHINE, routine::Routine, threads::share};
 

@@ -25,7 +25,7 @@ impl Routine {
         match &entry.body {
             Body::Kernel(kernel) => {
                 let shape = Shape::new(kernel);
-                Self::generated(&generate(kernel, entry, &shape), entry, shape.tasks)
+                Self::generated(&generate(entry, &shape), entry, shape.tasks)
             }
             Body::Routine(routine) => routine.algorithm().on_cpu(entry),
         }
@@ -40,14 +40,14 @@ impl Routine {
     ///
     /// # Safety
     /// The buffers must have the types and layouts it was scheduled for, and nothing else may use
-    /// the outputs meanwhile.
+    /// the outputs meanwhile. Those must be [fit for streaming](Buffer::is_fit_for_streaming).
     pub unsafe fn launch(&self, buffers: &[&Buffer], scalars: &[Scalar]) -> Result<()> {
         let pointers = buffers.iter().map(|buffer| buffer.host_pointer());
         match self {
             Routine::Generated { function, tasks } => {
-                let scalars = scalars.iter().map(|&x| scalar_word(x));
-                let words: SmallVec<[u64; 8]> =
-                    pointers.map(|start| start as u64).chain(scalars).collect();
+                let mut words = SmallVec::<[u64; 16]>::new();
+                pointers.for_each(|start| words.push(start as u64));
+                scalars.iter().for_each(|&scalar| words.push(scalar_word(scalar)));
                 // SAFETY: the code stays within buffers of those layouts, and tasks write disjoint parts.
                 share(*tasks, &|tasks| unsafe { function.call(&words, tasks) });
                 Ok(())

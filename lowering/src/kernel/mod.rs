@@ -6,10 +6,12 @@
 //! or run side by side in one [`Pass`].
 
 mod axis;
+mod fold;
 mod index;
 mod normalize;
 mod print;
 mod rewrite;
+mod specialize;
 mod split;
 
 use std::hash::{Hash, Hasher};
@@ -146,10 +148,18 @@ pub(crate) struct Reduction {
 pub(crate) struct Nodes {
     nodes: IndexSet<Node, FxBuildHasher>,
     facts: Vec<(DType, AxisSet)>,
+    /// Whether a node was replaced by a simpler one, which may have left others unused.
+    has_folded: bool,
 }
 
 impl Nodes {
     pub fn add(&mut self, node: Node) -> NodeId {
+        if let Node::Apply(op, x) = &node
+            && let Some(simpler) = self.folded(*op, x)
+        {
+            self.has_folded = true;
+            return simpler;
+        }
         let operands = node.operands();
         let mut free: AxisSet = operands.iter().map(|&operand| self.free(operand)).collect();
         let dtype = match &node {
@@ -235,6 +245,11 @@ impl Store {
         Self { slot, index, value, guard: None, op: None }
     }
 
+    /// Whether it always replaces what is in memory.
+    pub fn is_plain(&self) -> bool {
+        self.guard.is_none() && self.op.is_none()
+    }
+
     pub fn operands(&self) -> impl Iterator<Item = NodeId> {
         [self.value].into_iter().chain(self.guard).chain(self.index.operands())
     }
@@ -262,6 +277,13 @@ pub(crate) struct Pass {
     pub free: AxisSet,
     /// How many passes wait for this one, one after another.
     depth: usize,
+}
+
+impl Pass {
+    /// The axis of its innermost loop.
+    pub fn last_axis(&self) -> Axis {
+        self.axes[self.axes.len() - 1]
+    }
 }
 
 impl Kernel {
@@ -312,6 +334,11 @@ impl Kernel {
     /// Whether the work at a parallel point has an order, so that one thread must do all of it.
     pub fn is_serial(&self) -> bool {
         self.is_ordered || self.recurrences().next().is_some()
+    }
+
+    /// Whether doing a point twice does no harm.
+    pub fn is_repeatable(&self) -> bool {
+        !self.is_ordered && self.stores.iter().all(|store| store.op.is_none())
     }
 
     /// Every axis, once.

@@ -96,7 +96,11 @@ impl<'a> Rewriter<'a> {
         index.substitute(&mut |term| match term {
             Term::Axis(axis) => self.axes.get(axis).map_or((*axis).into(), |new| new.0.clone()),
             Term::Value { node, max, .. } => {
-                Index::value(self.copies[node], *max as usize, self.new.free(self.copies[node]))
+                match (self.copies[node], &self.new[self.copies[node]]) {
+                    (_, Node::Index(index, _)) => index.clone(),
+                    (_, Node::Constant(scalar)) => Index::constant(scalar.to_i128() as i64),
+                    (node, _) => Index::value(node, *max as usize, self.new.free(node)),
+                }
             }
             Term::Quotient(..) | Term::Remainder(..) => unreachable!("divisions are entered"),
         })
@@ -108,28 +112,25 @@ impl<'a> Rewriter<'a> {
             .collect()
     }
 
+    /// The new form of an old store.
+    pub fn store(&mut self, store: &Store) -> Store {
+        store.operands().for_each(|operand| _ = self.copy(operand));
+        let guard = store.guard.map(|guard| self.copies[&guard]);
+        Store {
+            slot: self.slot(store.slot),
+            index: self.index(&store.index),
+            value: self.copies[&store.value],
+            guard: guard.filter(|&guard| self.new.truth(guard) != Some(true)),
+            op: store.op,
+        }
+    }
+
     /// The kernel that makes these old stores.
     pub fn finish(mut self, parallel: &[Axis], row: &[Axis], stores: &[Store]) -> Kernel {
-        let store = |store: &Store| {
-            store.operands().for_each(|operand| _ = self.copy(operand));
-            let (value, guard) =
-                (self.copies[&store.value], store.guard.map(|guard| self.copies[&guard]));
-            Store {
-                slot: self.slot(store.slot),
-                index: self.index(&store.index),
-                value,
-                guard,
-                op: store.op,
-            }
-        };
-        let stores = stores.iter().map(store).collect();
-        Kernel {
-            parallel: self.loops(parallel),
-            row: self.loops(row),
-            is_ordered: false,
-            nodes: self.new,
-            stores,
-        }
+        let stores = stores.iter().map(|store| self.store(store)).collect();
+        let (parallel, row) = (self.loops(parallel), self.loops(row));
+        let kernel = Kernel { parallel, row, is_ordered: false, nodes: self.new, stores };
+        if kernel.nodes.has_folded { kernel.pruned() } else { kernel }
     }
 
     /// The new form of `kernel`, whose nodes this rewriter was given.
@@ -138,5 +139,12 @@ impl<'a> Rewriter<'a> {
             is_ordered: kernel.is_ordered,
             ..self.finish(&kernel.parallel, &kernel.row, &kernel.stores)
         }
+    }
+}
+
+impl Kernel {
+    /// This kernel without the nodes that no store needs.
+    pub(super) fn pruned(&self) -> Kernel {
+        Rewriter::of(self).rebuild(self)
     }
 }

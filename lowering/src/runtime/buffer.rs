@@ -1,11 +1,12 @@
 //! An array in a device's memory: shared, immutable, and seen through an offset and strides.
 
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
 use anyhow::{Result, ensure};
 use ndarray::{ArrayD, ArrayViewD, IxDyn, ShapeBuilder};
 use traxis_primitives::ops::Movement;
-use traxis_primitives::{Element, Shape, Tensor, Type, with_element};
+use traxis_primitives::{Element, Scalar, Shape, Tensor, Type, with_element};
 
 use super::Device;
 use super::device::Backend;
@@ -74,6 +75,32 @@ impl Buffer {
     pub fn to_tensor(&self) -> Result<Tensor> {
         let host = self.to_host()?;
         with_element!(self.ty().dtype, T => Ok(Tensor::new(self.ty(), host.host_view::<T>()?.iter().map(|x| x.to_scalar()))))
+    }
+
+    /// The first element of a host array.
+    pub(super) fn first(&self) -> Result<Scalar> {
+        let (memory, offset) = (self.host_memory()?, self.0.offset);
+        ensure!(self.ty().size() > 0, "{} has no elements", self.ty());
+        with_element!(self.ty().dtype, T => Ok(memory.elements::<T>()[offset].to_scalar()))
+    }
+
+    /// Whether nothing else can see it, and it is a dense array on `device`, so that a kernel may
+    /// write it.
+    pub(super) fn is_exclusive_on(&self, device: Device) -> bool {
+        // There are no weak references. The fence orders the reads of those who let go before this.
+        let is_sole_owner =
+            Arc::strong_count(&self.0) == 1 && Arc::strong_count(&self.0.memory) == 1;
+        fence(Ordering::Acquire);
+        is_sole_owner
+            && self.shards().is_none()
+            && self.is_dense_on(device)
+            && self.is_fit_for_streaming()
+    }
+
+    /// Whether keeping it for another result is quicker than freeing it. The pools serve the rest.
+    pub(super) fn is_worth_reusing(&self, device: Device) -> bool {
+        matches!(&*self.0.memory, Memory::Host(memory) if memory.is_small())
+            && self.is_exclusive_on(device)
     }
 
     /// The element type and shape.
@@ -179,6 +206,13 @@ impl Buffer {
     pub(crate) fn host_pointer(&self) -> *mut u8 {
         let start = self.host_memory().expect("CPU kernels get host arrays").pointer();
         start.wrapping_add(self.0.offset * self.ty().dtype.size())
+    }
+
+    /// Whether a CPU kernel may write it, as far as alignment goes: a large result is written past
+    /// the caches, in aligned vectors.
+    pub(crate) fn is_fit_for_streaming(&self) -> bool {
+        let is_small = self.ty().size() * self.ty().dtype.size() < crate::cpu::STREAMED / 32;
+        is_small || !self.device().is_host() || self.host_pointer().addr().is_multiple_of(64)
     }
 
     /// The memory of a GPU array, and the position of its first element.

@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 
 use super::execute::{Compiled, Frame};
 use super::{Device, Value, Values};
-use crate::plan::{Plan, Step};
+use crate::kernel::Slot;
+use crate::plan::{Operand, Plan, Step};
 
 /// The number that a predicate holds. On a GPU this waits for it.
 fn number(value: &Value) -> Result<usize> {
@@ -26,7 +27,7 @@ fn dense(value: Value, device: Device) -> Result<Value> {
 impl Frame {
     /// The step's operands. The frame lets go of those it has no further use for, so that nested
     /// plans can update them in place.
-    pub(super) fn take_operands(&mut self, step: &Step) -> Result<Values> {
+    fn take_operands(&mut self, step: &Step) -> Result<Values> {
         let operands = step.inputs.iter().map(|&x| self.fetch(x).map(|()| self.get(x))).collect();
         self.release(step);
         operands
@@ -79,6 +80,7 @@ pub(super) fn cond(
     Ok(())
 }
 
+/// Frames last from turn to turn, and keep the constants. The state waits in the body's.
 pub(super) fn repeat(
     step: &Step,
     (constants, max_turns): (usize, Option<usize>),
@@ -86,53 +88,68 @@ pub(super) fn repeat(
     code: &[Compiled],
     frames: &mut [Frame],
 ) -> Result<()> {
-    let with_state = |values: &mut Values, state: Values, device| {
-        let planned = |(value, &slot)| {
-            if body.is_array(crate::plan::Operand::Slot(slot)) {
-                dense(value, device)
-            } else {
-                Ok(value)
-            }
-        };
-        state
-            .into_iter()
-            .zip(&body.inputs[constants..])
-            .try_for_each(|pair| planned(pair).map(|value| values.push(value)))
+    let state = &body.inputs[constants..];
+    let hold = |frame: &mut Frame, values: &mut Values| {
+        for (&slot, value) in state.iter().zip(values.drain(..)) {
+            let is_array = body.is_array(Operand::Slot(slot));
+            frame.values[slot.0] = Some(if is_array { dense(value, frame.device)? } else { value });
+        }
+        anyhow::Ok(())
     };
-    // The operands on each device that is still going round.
-    let mut running: SmallVec<[(usize, Values); 1]> = SmallVec::new();
+    // For each device that is still going round: its frame outside, and those of the two plans.
+    let (mut outer, mut tests, mut bodies) = (Vec::new(), Vec::new(), Vec::new());
     for (index, frame) in frames.iter_mut().enumerate() {
         let mut values = frame.take_operands(step)?;
-        let state = values.drain(constants..).collect();
-        with_state(&mut values, state, frame.device)?;
-        running.push((index, values));
+        for (list, (plan, code)) in
+            [&mut tests, &mut bodies].into_iter().zip([condition, body].iter().zip(code))
+        {
+            let mut inner = Frame { spares: Some(Vec::new()), ..code.frame(plan, frame.position) };
+            let given = plan.inputs.iter().zip(&values[..constants]);
+            given.for_each(|(slot, value)| inner.values[slot.0] = Some(value.clone()));
+            list.push(inner);
+        }
+        values.drain(..constants);
+        hold(&mut bodies[index], &mut values)?;
+        outer.push(index);
     }
+    let is_read = |slot: &Slot| {
+        let inputs = condition.steps.iter().flat_map(|step| &step.inputs);
+        inputs.chain(&condition.outputs).any(|x| x.slot() == Some(*slot))
+    };
+    let tested: Vec<_> =
+        condition.inputs[constants..].iter().zip(state).filter(|x| is_read(x.0)).collect();
+    let leftovers = [condition, body].map(|plan| {
+        let results = plan.outputs.iter().filter_map(|x| x.slot());
+        let own = results.filter(|slot| !plan.inputs.contains(slot));
+        own.chain(plan.inputs[constants..].iter().copied()).collect::<Vec<_>>()
+    });
+    let mut next = Values::new();
     for turn in 0.. {
-        let holds = code[0].run(
-            condition,
-            running.iter().map(|(frame, values)| (frames[*frame].position, values.clone())),
-        )?;
-        if holds.len() > 1 {
+        for (test, frame) in tests.iter_mut().zip(&bodies) {
+            tested.iter().for_each(|(to, from)| test.values[to.0] = frame.values[from.0].clone());
+        }
+        code[0].execute(condition, &mut tests)?;
+        if tests.len() > 1 {
             code[0].submit()?;
         }
-        for (place, holds) in holds.iter().enumerate().rev() {
-            if number(&holds[0])? == 0 || max_turns == Some(turn) {
-                let (frame, values) = running.remove(place);
-                frames[frame].take_results(step, values.into_iter().skip(constants))?;
+        for place in (0..tests.len()).rev() {
+            let holds = number(&tests[place].get(condition.outputs[0]))? != 0;
+            leftovers[0].iter().for_each(|&slot| tests[place].clear(slot));
+            if !holds || max_turns == Some(turn) {
+                let (_, mut frame) = (tests.remove(place), bodies.remove(place));
+                let results = state.iter().filter_map(|slot| frame.values[slot.0].take());
+                frames[outer.remove(place)].take_results(step, results)?;
             }
         }
-        if running.is_empty() {
+        if bodies.is_empty() {
             break;
         }
-        drop(holds);
-        let hand_over = |(frame, values): &mut (usize, Values)| {
-            let kept = values[..constants].into();
-            (frames[*frame].position, std::mem::replace(values, kept))
-        };
-        let states = code[1].run(body, running.iter_mut().map(hand_over))?;
-        running.iter_mut().zip(states).try_for_each(|((frame, values), state)| {
-            with_state(values, state, frames[*frame].device)
-        })?;
+        code[1].execute(body, &mut bodies)?;
+        for frame in &mut bodies {
+            frame.outputs(body, &mut next)?;
+            leftovers[1].iter().for_each(|&slot| frame.clear(slot));
+            hold(frame, &mut next)?;
+        }
     }
     Ok(())
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use smallvec::{SmallVec, smallvec};
-use traxis_primitives::Scalar;
+use smallvec::SmallVec;
+use traxis_primitives::{Scalar, Type};
 
 use super::device::Backend;
 use super::exchange::{exchange, index_along};
@@ -73,8 +73,13 @@ pub(super) struct Frame {
     pub device: Device,
     /// Among the devices of its team.
     pub position: usize,
-    pub values: SmallVec<[Option<Value>; 8]>,
+    pub values: SmallVec<[Option<Value>; 6]>,
+    /// In the frame of a loop, small arrays that have been released, for the next turn to write.
+    pub spares: Option<Vec<Buffer>>,
 }
+
+/// The most arrays that a frame keeps for reuse.
+const SPARES: usize = 32;
 
 impl Frame {
     pub fn get(&self, operand: Operand) -> Value {
@@ -85,8 +90,11 @@ impl Frame {
     }
 
     fn scalar(&self, operand: Operand) -> Scalar {
-        let Value::Scalar(scalar) = self.get(operand) else { unreachable!("planned as a scalar") };
-        scalar
+        match operand {
+            Operand::Literal(scalar) => scalar,
+            Operand::Slot(slot) if let Some(Value::Scalar(scalar)) = self.values[slot.0] => scalar,
+            Operand::Slot(_) => unreachable!("planned as a scalar"),
+        }
     }
 
     /// The operand as an array, wherever it is.
@@ -106,7 +114,32 @@ impl Frame {
     }
 
     pub fn release(&mut self, step: &Step) {
-        step.release.iter().for_each(|slot| self.values[slot.0] = None);
+        step.release.iter().for_each(|&slot| self.clear(slot));
+    }
+
+    pub fn clear(&mut self, slot: Slot) {
+        if let Some(Value::Buffer(buffer)) = self.values[slot.0].take()
+            && let Some(spares) = self.spares.as_mut().filter(|spares| spares.len() < SPARES)
+            && buffer.is_worth_reusing(self.device)
+        {
+            spares.push(buffer);
+        }
+    }
+
+    fn allocate(&mut self, ty: &Type) -> Result<Buffer> {
+        let reused = self.spares.as_mut().and_then(|spares| {
+            Some(spares.swap_remove(spares.iter().rposition(|spare| spare.ty() == ty)?))
+        });
+        reused.map_or_else(|| Buffer::allocate(ty, self.device), Ok)
+    }
+
+    /// The results of `plan`, which has run.
+    pub fn outputs(&mut self, plan: &Plan, outputs: &mut Values) -> Result<()> {
+        for &output in &plan.outputs {
+            self.fetch(output)?;
+            outputs.push(self.get(output));
+        }
+        Ok(())
     }
 
     pub fn set(&mut self, slot: Slot, buffer: Buffer) {
@@ -118,7 +151,8 @@ impl Frame {
         arguments.inputs.iter().try_for_each(|&slot| self.fetch(Operand::Slot(slot)))?;
         for &slot in &arguments.outputs {
             if self.values[slot.0].is_none() {
-                self.set(slot, Buffer::allocate(&plan.slots[slot.0].0, self.device)?);
+                let buffer = self.allocate(&plan.slots[slot.0].0)?;
+                self.set(slot, buffer);
             }
         }
         Ok(())
@@ -126,14 +160,14 @@ impl Frame {
 
     /// Launches `routine` on arguments that have been prepared.
     pub fn launch(&self, routine: &Routine, arguments: &Arguments) -> Result<()> {
-        let buffer = |slot: &Slot| match &self.values[slot.0] {
-            Some(Value::Buffer(buffer)) => buffer.whole(),
-            _ => unreachable!("planned as an array"),
-        };
-        let buffers: SmallVec<[_; 8]> =
-            arguments.inputs.iter().chain(&arguments.outputs).map(buffer).collect::<Result<_>>()?;
-        let scalars: SmallVec<[_; 4]> =
-            arguments.scalars.iter().map(|&slot| self.scalar(Operand::Slot(slot))).collect();
+        let (mut buffers, mut scalars) = (SmallVec::<[_; 8]>::new(), SmallVec::<[_; 4]>::new());
+        for slot in arguments.inputs.iter().chain(&arguments.outputs) {
+            let Some(Value::Buffer(buffer)) = &self.values[slot.0] else {
+                unreachable!("planned as an array")
+            };
+            buffers.push(buffer.whole()?);
+        }
+        arguments.scalars.iter().for_each(|&slot| scalars.push(self.scalar(Operand::Slot(slot))));
         routine.launch(&buffers, &scalars)
     }
 }
@@ -161,34 +195,54 @@ impl Compiled {
         })
     }
 
+    /// An empty frame for `plan` on the device at `position`.
+    pub fn frame(&self, plan: &Plan, position: usize) -> Frame {
+        let values = match plan.slots.len() {
+            ..=6 => SmallVec::from_buf([const { None }; 6]),
+            slots => vec![None; slots].into(),
+        };
+        Frame { device: self.team.devices[position], position, values, spares: None }
+    }
+
     /// Runs `plan` on the devices at these positions, each with its inputs, and gives their outputs.
     pub fn run(
         &self,
         plan: &Plan,
         inputs: impl IntoIterator<Item = (usize, Values)>,
     ) -> Result<SmallVec<[Values; 1]>> {
-        let frame = |(position, inputs): (usize, Values)| {
-            let mut values: SmallVec<_> = smallvec![None; plan.slots.len()];
-            plan.inputs.iter().zip(inputs).for_each(|(slot, value)| values[slot.0] = Some(value));
-            Frame { device: self.team.devices[position], position, values }
-        };
-        let mut frames: SmallVec<[Frame; 1]> = inputs.into_iter().map(frame).collect();
+        let mut frames = SmallVec::<[Frame; 1]>::new();
+        for (position, inputs) in inputs {
+            let mut frame = self.frame(plan, position);
+            plan.inputs.iter().zip(inputs).for_each(|(slot, x)| frame.values[slot.0] = Some(x));
+            frames.push(frame);
+        }
+        self.execute(plan, &mut frames)?;
+        let mut results = SmallVec::new();
+        for (index, frame) in frames.iter_mut().enumerate() {
+            results.push(Values::new());
+            frame.outputs(plan, &mut results[index])?;
+        }
+        Ok(results)
+    }
+
+    /// Does the steps of `plan` in frames that hold its inputs.
+    pub fn execute(&self, plan: &Plan, frames: &mut [Frame]) -> Result<()> {
         for (index, step) in plan.steps.iter().enumerate() {
             let nested = &self.nested[index];
             let start = self.clocks.as_ref().map(|clocks| clocks.start(&self.team));
             match &step.action {
                 Action::Exchange(op) => {
-                    exchange(&self.team, (op, &plan.slots[step.outputs[0].0].0), step, &mut frames)?
+                    exchange(&self.team, (op, &plan.slots[step.outputs[0].0].0), step, frames)?
                 }
                 #[cfg(feature = "cpu-jit")]
                 Action::Launch { entry, arguments, .. }
                     if let Some(host) = self.shared_host.as_ref().filter(|_| frames.len() > 1) =>
                 {
-                    host.launch((plan, index), (&self.routines[0][*entry], arguments), &mut frames)?
+                    host.launch((plan, index), (&self.routines[0][*entry], arguments), frames)?
                 }
-                Action::Cond(branches) => control::cond(step, branches, nested, &mut frames)?,
+                Action::Cond(branches) => control::cond(step, branches, nested, frames)?,
                 Action::While { constants, max_turns, plans } => {
-                    control::repeat(step, (*constants, *max_turns), plans, nested, &mut frames)?
+                    control::repeat(step, (*constants, *max_turns), plans, nested, frames)?
                 }
                 _ => {
                     frames.iter_mut().try_for_each(|frame| self.step(plan, step, nested, frame))?
@@ -199,10 +253,7 @@ impl Compiled {
             }
             frames.iter_mut().for_each(|frame| frame.release(step));
         }
-        let outputs = |frame: &mut Frame| {
-            plan.outputs.iter().map(|&x| frame.fetch(x).map(|()| frame.get(x))).collect()
-        };
-        frames.iter_mut().map(outputs).collect()
+        Ok(())
     }
 
     /// Starts the work queued on every device.
@@ -232,9 +283,14 @@ impl Compiled {
             Action::Pmap { spread, plan: body } => {
                 return spread.run((plan, step), (body, &nested[0]), frame);
             }
-            Action::Scalar(op) => Value::Scalar(op.apply(
-                &step.inputs.iter().map(|&x| frame.scalar(x)).collect::<SmallVec<[_; 3]>>(),
-            )),
+            Action::Scalar(op) => {
+                let mut operands = [Scalar::from(false); 3];
+                operands
+                    .iter_mut()
+                    .zip(&step.inputs)
+                    .for_each(|(x, &input)| *x = frame.scalar(input));
+                Value::Scalar(op.apply(&operands[..step.inputs.len()]))
+            }
             Action::DeviceIndex(axes) => {
                 Value::Scalar((index_along(axes, self.team.first + frame.position) as i32).into())
             }
@@ -249,7 +305,9 @@ impl Compiled {
                 )
             }
             Action::Overwrite => {
-                let array = frame.take_operands(step)?[0].to_buffer(frame.device)?;
+                frame.fetch(step.inputs[0])?;
+                let array = frame.get(step.inputs[0]).into_buffer(frame.device)?;
+                frame.release(step);
                 Value::Buffer(array.into_exclusive()?)
             }
             Action::Exchange(_) | Action::Cond(_) | Action::While { .. } => {

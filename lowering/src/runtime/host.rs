@@ -12,6 +12,7 @@ use traxis_primitives::Element;
 use super::{Pool, size_class};
 
 const POOLED: usize = 1 << 16;
+const LINE: usize = 64;
 const HUGE_PAGE: usize = 1 << 21;
 /// Mappings start at staggered offsets within this, so that arrays walked side by side do not
 /// compete for the same cache sets.
@@ -40,9 +41,12 @@ impl Mapping {
 }
 
 enum Owner {
-    Allocator(Layout),
+    /// Where the allocation starts, which is before the bytes if those had to be aligned.
+    Allocator(NonNull<u8>, Layout),
     Pool(Option<Mapping>),
-    User { _vector: Box<dyn Send + Sync> },
+    User {
+        _vector: Box<dyn Send + Sync>,
+    },
 }
 
 /// Bytes that are written only while they have one owner, and only read once they are shared.
@@ -62,11 +66,15 @@ impl HostMemory {
     pub fn allocate(bytes: usize) -> Result<Self> {
         let out_of_memory = || format!("cannot allocate {bytes} bytes of host memory");
         if bytes < POOLED {
-            let layout = Layout::from_size_align(bytes.max(1), if bytes < 1024 { 8 } else { 64 })?;
+            // Allocators are several times slower when asked to align to a cache line.
+            let slack = if bytes < 256 { 0 } else { LINE };
+            let layout = Layout::from_size_align(bytes.max(1) + slack, 8)?;
             // SAFETY: the size is not zero.
-            let start =
+            let block =
                 NonNull::new(unsafe { alloc::alloc(layout) }).with_context(out_of_memory)?;
-            return Ok(Self { start, bytes, owner: Owner::Allocator(layout) });
+            // SAFETY: the offset is within the slack.
+            let start = unsafe { block.add(block.align_offset(LINE).min(slack)) };
+            return Ok(Self { start, bytes, owner: Owner::Allocator(block, layout) });
         }
         let class = size_class(bytes);
         let retry = |_| {
@@ -105,6 +113,10 @@ impl HostMemory {
         POOL.clear();
     }
 
+    pub fn is_small(&self) -> bool {
+        self.bytes < POOLED
+    }
+
     pub fn pointer(&self) -> *mut u8 {
         self.start.as_ptr()
     }
@@ -121,7 +133,7 @@ impl Drop for HostMemory {
     fn drop(&mut self) {
         match &mut self.owner {
             // SAFETY: it was allocated with this layout, and this is its only owner.
-            Owner::Allocator(layout) => unsafe { alloc::dealloc(self.start.as_ptr(), *layout) },
+            Owner::Allocator(block, layout) => unsafe { alloc::dealloc(block.as_ptr(), *layout) },
             Owner::Pool(mapping) => {
                 mapping.take().into_iter().for_each(|x| POOL.put(size_class(self.bytes), x))
             }

@@ -26,7 +26,7 @@ pub use buffer::Buffer;
 pub use cluster::Cluster;
 pub use device::{Device, Traffic, pmap_devices};
 pub(crate) use pool::{Pool, size_class};
-pub use program::{Executable, Program};
+pub use program::Program;
 pub use shards::Sharding;
 pub(crate) use team::Spread;
 pub use timing::{KernelTime, Profile};
@@ -60,11 +60,15 @@ impl Value {
         }
     }
 
+    fn into_buffer(self, device: Device) -> Result<Buffer> {
+        if let Value::Buffer(buffer) = self { Ok(buffer) } else { self.to_buffer(device) }
+    }
+
     /// The first element.
     pub fn to_scalar(&self) -> Result<Scalar> {
         match self {
             Value::Scalar(scalar) => Ok(*scalar),
-            Value::Buffer(buffer) => Ok(buffer.to_tensor()?.elements()[0]),
+            Value::Buffer(buffer) => buffer.to_host()?.first(),
         }
     }
 

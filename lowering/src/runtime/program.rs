@@ -8,7 +8,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use rustc_hash::FxBuildHasher;
 use traxis_primitives::ops::DeviceId;
-use traxis_primitives::{Equation, Graph, Primitive, Tensor, Type, interpret};
+use traxis_primitives::{Equation, Graph, Primitive, Tensor, interpret};
 
 use super::execute::Compiled;
 use super::team::Team;
@@ -62,7 +62,7 @@ pub struct Program {
 }
 
 /// A program compiled for one device and one layout of each operand.
-pub struct Executable {
+struct Executable {
     key: Key,
     /// None on a device that interprets.
     code: Option<(Plan, Compiled)>,
@@ -71,7 +71,7 @@ pub struct Executable {
 fn passing(operands: &[Value], device: Device) -> Vec<Passing> {
     let passing = |value: &Value| match value {
         Value::Scalar(_) => None,
-        Value::Buffer(buffer) => Some(buffer.layout_on(device).into_owned()),
+        Value::Buffer(buffer) => Some(buffer.layout_on(device)),
     };
     operands.iter().map(passing).collect()
 }
@@ -128,17 +128,26 @@ impl Program {
         Compiled::new(&plan, Arc::new(Team::alone(vec![device])))?.profile(&plan, &operands)
     }
 
-    /// The code for these operands on `device`, and whether it had to be compiled just now.
-    pub fn executable(
+    /// Runs the program on `device`, calling `on_compile` if it has to be compiled first. A GPU may
+    /// return before the results are computed. An operand that has no other owner is freed after
+    /// its last use, or updated in place.
+    pub fn run(&self, device: Device, operands: Values, on_compile: fn()) -> Result<Values> {
+        match self
+            .first
+            .get()
+            .filter(|first| first.key.device == device && first.accepts(&operands))
+        {
+            Some(first) => first.run(operands),
+            None => self.executable(device, &operands, on_compile)?.run(operands),
+        }
+    }
+
+    fn executable(
         &self,
         device: Device,
         operands: &[Value],
-    ) -> Result<(Arc<Executable>, bool)> {
-        if let Some(first) =
-            self.first.get().filter(|first| first.key.device == device && first.accepts(operands))
-        {
-            return Ok((first.clone(), false));
-        }
+        on_compile: fn(),
+    ) -> Result<Arc<Executable>> {
         let key = Key {
             hash: self.hash,
             device,
@@ -146,10 +155,11 @@ impl Program {
             graph: self.graph.clone(),
         };
         let cached = CACHE.get(&key);
-        let is_new = cached.is_none();
-        let executable = cached.map_or_else(|| self.compile(key, operands), Ok)?;
+        let executable =
+            cached.map_or_else(|| self.compile(key, operands).inspect(|_| on_compile()), Ok)?;
+        ensure!(executable.accepts(operands), "the operands do not have the program's types");
         self.first.get_or_init(|| executable.clone());
-        Ok((executable, is_new))
+        Ok(executable)
     }
 
     fn compile(&self, key: Key, operands: &[Value]) -> Result<Arc<Executable>> {
@@ -179,9 +189,11 @@ impl Executable {
     fn accepts(&self, operands: &[Value]) -> bool {
         let Key { graph, device, inputs, .. } = &self.key;
         let fits = |((value, passing), &var): ((&Value, &Passing), &_)| match (value, passing) {
-            (Value::Scalar(scalar), None) => graph[var] == Type::scalar(scalar.dtype()),
+            (Value::Scalar(scalar), None) => {
+                graph[var].dtype == scalar.dtype() && graph[var].rank() == 0
+            }
             (Value::Buffer(x), Some(layout)) => {
-                *x.ty() == graph[var] && *x.layout_on(*device) == *layout
+                *x.ty() == graph[var] && x.has_layout_on(layout, *device)
             }
             _ => false,
         };
@@ -189,11 +201,10 @@ impl Executable {
             && operands.iter().zip(inputs).zip(graph.inputs()).all(fits)
     }
 
-    /// Runs the program. On a GPU it may return before the results are computed.
-    pub fn run(&self, operands: &[Value]) -> Result<Values> {
-        ensure!(self.accepts(operands), "the operands are not those this code was compiled for");
+    /// Runs the program on operands that it accepts.
+    fn run(&self, operands: Values) -> Result<Values> {
         if let Some((plan, compiled)) = &self.code {
-            let results = compiled.run(plan, [(0, operands.into())])?.swap_remove(0);
+            let results = compiled.run(plan, [(0, operands)])?.swap_remove(0);
             return compiled.submit().map(|()| results);
         }
         let inputs = operands.iter().map(Value::to_tensor).collect::<Result<Vec<Tensor>>>()?;

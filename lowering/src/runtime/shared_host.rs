@@ -86,7 +86,9 @@ impl SharedHost {
                 let ty = &plan.slots[slot.0].0;
                 let all = Buffer::allocate(&ty.with_axis(0, frames.len()), frames[0].device)?;
                 for (index, frame) in frames.iter_mut().enumerate() {
-                    frame.set(slot, all.section(ty, index * ty.size()).shared(frame.device));
+                    let section = all.section(ty, index * ty.size()).shared(frame.device);
+                    frame.values[slot.0] =
+                        section.is_fit_for_streaming().then_some(Value::Buffer(section));
                 }
             }
         }

@@ -1,7 +1,6 @@
 //! Moves arrays between devices. wgpu has no copy from one device to another, so bytes go through
 //! the host. Nothing here computes on them.
 
-use std::borrow::Cow;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -21,15 +20,27 @@ impl Buffer {
     }
 
     /// The layout that [`Self::to`] gives.
-    pub(super) fn layout_on(&self, device: Device) -> Cow<'_, Layout> {
+    pub(super) fn layout_on(&self, device: Device) -> Layout {
         match self.can_share_with(device) {
-            // The CPU takes a pointer to the first element, wherever that is.
-            true if device.is_host() && self.0.layout.shifted => {
-                Cow::Owned(Layout { shifted: false, ..self.0.layout.clone() })
-            }
-            true => Cow::Borrowed(&self.0.layout),
-            false => Cow::Owned(Layout::dense(&self.ty().shape)),
+            true => Layout { shifted: self.is_shifted_on(device), ..self.0.layout.clone() },
+            false => Layout::dense(&self.ty().shape),
         }
+    }
+
+    /// Whether [`Self::layout_on`] is `layout`.
+    pub(super) fn has_layout_on(&self, layout: &Layout, device: Device) -> bool {
+        match self.can_share_with(device) {
+            true => {
+                layout.shifted == self.is_shifted_on(device)
+                    && layout.strides.iter().eq(&self.0.layout.strides)
+            }
+            false => !layout.shifted && layout.is_contiguous(&self.ty().shape),
+        }
+    }
+
+    /// The CPU takes a pointer to the first element, wherever that is.
+    fn is_shifted_on(&self, device: Device) -> bool {
+        self.0.layout.shifted && !device.is_host()
     }
 
     /// This array on `device` alone. Host devices share memory; any other move makes a dense copy.
@@ -72,20 +83,12 @@ impl Buffer {
     }
 
     pub(super) fn is_dense_on(&self, device: Device) -> bool {
-        self.device() == device
-            && (device.is_host() || !self.0.layout.shifted)
-            && self.is_contiguous()
+        self.device() == device && !self.is_shifted_on(device) && self.is_contiguous()
     }
 
     /// This array as a dense one that nothing else can see, so that a kernel may update it.
-    pub(super) fn into_exclusive(mut self) -> Result<Buffer> {
-        let is_sole_owner =
-            Arc::get_mut(&mut self.0).is_some_and(|view| Arc::get_mut(&mut view.memory).is_some());
-        if is_sole_owner && self.shards().is_none() && self.is_dense_on(self.device()) {
-            Ok(self)
-        } else {
-            self.copy_by_kernel()
-        }
+    pub(super) fn into_exclusive(self) -> Result<Buffer> {
+        if self.is_exclusive_on(self.device()) { Ok(self) } else { self.copy_by_kernel() }
     }
 
     /// This array on `device`, in row-major order from the start of its memory.
@@ -111,9 +114,10 @@ impl Buffer {
             (builder.input(Type::scalar(DType::Bool)), builder.input(self.ty().clone()));
         let zero = traxis_primitives::Scalar::zero(self.ty().dtype).into();
         let copy = builder.single(Elementwise::Select, &[flag, x, zero])?;
-        let arguments = [Value::Scalar(true.into()), Value::Buffer(self.clone())];
+        let arguments =
+            smallvec::smallvec![Value::Scalar(true.into()), Value::Buffer(self.clone())];
         let program = Program::new(builder.finish([copy]));
-        match program.executable(self.device(), &arguments)?.0.run(&arguments)?.remove(0) {
+        match program.run(self.device(), arguments, || {})?.remove(0) {
             Value::Buffer(copy) => Ok(copy),
             Value::Scalar(_) => unreachable!("an array operand gives an array"),
         }
@@ -179,7 +183,7 @@ impl Buffer {
         let words = if dtype.size() < 4 {
             bytes.chunks(dtype.size()).flat_map(widen).collect()
         } else {
-            Cow::from(bytes)
+            std::borrow::Cow::from(bytes)
         };
         copy.gpu_memory().0.write(&words)?;
         Ok(copy)

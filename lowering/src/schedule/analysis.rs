@@ -246,6 +246,8 @@ fn describe(
                 passing: facts.passing,
                 is_stored: true,
                 level: level + 1,
+                // A concatenation or a pad may yet be fused, as a choice among its operands.
+                cost: if matches!(equation.primitive, Primitive::Assemble(_)) { 2 } else { 0 },
                 ..Facts::default()
             };
         }

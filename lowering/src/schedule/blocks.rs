@@ -1,7 +1,8 @@
 //! Results that are written a block at a time: concatenations, pads and scatters.
 //!
 //! Each block is a kernel over the block's own shape, with its producer fused in. So no kernel
-//! tests which block an element is in, and a scatter costs what its updates do.
+//! tests which block an element is in, and a scatter costs what its updates do. A concatenation or a
+//! pad comes here only if it is to be stored.
 
 use traxis_primitives::ops::{Assemble, Padding, Scatter};
 use traxis_primitives::{Atom, Equation, Positions, Primitive, Shape, Type};

@@ -5,6 +5,7 @@
 //! runtime, with a plan for each nested graph.
 
 use anyhow::{Context, Result};
+use rustc_hash::FxHashSet;
 use traxis_primitives::ops::{
     Assemble, BinaryOp, CompareOp, Coordinate, Scan, Scatter, Span, While,
 };
@@ -275,10 +276,12 @@ impl Planner<'_> {
             previous = Some(schedule(&repeat.body, &passing, self.place)?);
         };
         let condition = schedule(&repeat.condition, &passing, self.place)?;
-        Ok(Action::While {
-            constants: repeat.constants,
-            max_turns: repeat.max_turns,
-            plans: Box::new([condition, body]),
-        })
+        let mut plans = Box::new([condition, body]);
+        // The constants stay for the next turn.
+        for Plan { inputs, steps, .. } in plans.iter_mut() {
+            let constants: FxHashSet<_> = inputs[..repeat.constants].iter().collect();
+            steps.iter_mut().for_each(|step| step.release.retain(|slot| !constants.contains(slot)));
+        }
+        Ok(Action::While { constants: repeat.constants, max_turns: repeat.max_turns, plans })
     }
 }

@@ -13,6 +13,9 @@ use crate::target::Limits;
 /// Arrays up to this size stay in cache and are not worth spreading over threads.
 const SMALL: usize = 1 << 14;
 
+/// The longest last axis whose points are counted on to share their work.
+const SHARING: usize = 4;
+
 /// Where a reduction can go in a draft.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Fit {
@@ -114,9 +117,29 @@ impl Draft {
         around.collect::<AxisSet>() | free
     }
 
-    /// How many times a value at `index` is computed.
+    /// How many times a value at `index` is computed. The points of a very short last axis are
+    /// done together, and share what does not depend on it.
     pub fn evaluations(&self, index: &[Index]) -> usize {
-        volume(&self.scope(index).select(&self.axes))
+        let is_shared = |axis: &Axis| {
+            self.outputs > 1
+                && usize::from(axis.id) + 1 == self.outputs
+                && axis.size <= SHARING
+                && !self.is_scatter
+                && index.iter().all(|x| !x.axes().contains(*axis))
+        };
+        let mut axes = self.scope(index).select(&self.axes);
+        axes.retain(|axis| !is_shared(axis));
+        volume(&axes)
+    }
+
+    /// Whether the kernel can tell the interior of an axis of `extent` from its edges by `index`:
+    /// it follows at most one parallel axis, and otherwise moves only within a narrow window.
+    pub fn has_interior(&self, index: &Index, extent: usize) -> bool {
+        let followed = index.axes().select(&self.axes[..self.parallel]);
+        let (low, high) = index.range();
+        let sweep = |axis: &Axis| Some(index.stride(*axis)?.abs() * (axis.size as i64 - 1));
+        let window = followed.iter().map(sweep).sum::<Option<i64>>().map(|x| high - low - x);
+        !self.is_scatter && followed.len() <= 1 && window.is_some_and(|x| 4 * x <= extent as i64)
     }
 
     /// Where a reduction can go, if its result is needed at `index` by `depth` others in turn.

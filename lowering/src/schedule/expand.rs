@@ -4,7 +4,7 @@ use anyhow::Result;
 use traxis_primitives::ops::Fold;
 use traxis_primitives::{Atom, Atoms, Builder, Graph, Primitive, Source};
 
-use super::{Place, control, prefix, sorted_scatter};
+use super::{Place, control, prefix, private_scatter, sorted_scatter};
 use crate::routines::{dot, order};
 
 /// `graph` with only primitives that are fused into kernels or planned as steps. The graphs nested
@@ -58,6 +58,9 @@ fn rule(
         }
         Primitive::Cumulative(op) => {
             Ok(Some(vec![prefix::cumulative(builder, *op, operands[0], &place.target.limits())?]))
+        }
+        Primitive::Scatter(op) if place.target.limits().walks_rows => {
+            Ok(private_scatter::rule(builder, op, operands)?.map(|x| vec![x]))
         }
         Primitive::Scatter(op) => {
             Ok(sorted_scatter::rule(builder, op, operands, &place.target.limits())?

@@ -7,7 +7,7 @@
 //! can make a cycle.
 
 use rustc_hash::FxHashMap;
-use traxis_primitives::ops::Movement;
+use traxis_primitives::ops::{Assemble, Movement, Padding};
 use traxis_primitives::{Atom, Equation, Graph, Primitive, Shape, Source, Var, VarMap};
 
 use super::analysis::{Analysis, Role, Sweep};
@@ -167,6 +167,9 @@ impl<'a> Fuser<'a> {
 
     fn visit(&mut self, equation: &'a Equation) {
         let role = Role::of(self.graph, equation);
+        if let Some(fits) = self.fits_as_choice(equation).filter(|_| role == Role::Blocks) {
+            return self.compute_everywhere(equation, fits);
+        }
         if role >= Role::Blocks {
             equation.outputs.iter().for_each(|&output| self.load(output));
             return if role == Role::Step {
@@ -186,9 +189,7 @@ impl<'a> Fuser<'a> {
                 if stored.is_some() {
                     self.step(equation);
                 }
-                for (at, fit) in std::mem::take(&mut self.needs[var].uses).iter().zip(fits) {
-                    self.compute(equation, at, fit);
-                }
+                self.compute_everywhere(equation, fits);
             }
             _ if is_view => {
                 self.load(var);
@@ -196,6 +197,34 @@ impl<'a> Fuser<'a> {
             }
             _ => self.store(equation),
         }
+    }
+
+    fn compute_everywhere(&mut self, equation: &Equation, fits: Vec<Fit>) {
+        for (at, fit) in std::mem::take(&mut self.needs[equation.outputs[0]].uses).iter().zip(fits)
+        {
+            self.compute(equation, at, fit);
+        }
+    }
+
+    /// How a concatenation or a pad goes into each place that uses it, as a choice among its
+    /// operands, if the choice is in doubt only at the edges.
+    fn fits_as_choice(&self, equation: &Equation) -> Option<Vec<Fit>> {
+        let axes: Vec<usize> = match &equation.primitive {
+            Primitive::Assemble(Assemble::Concatenate(axis)) if equation.inputs.len() <= 4 => {
+                vec![*axis]
+            }
+            Primitive::Assemble(Assemble::Pad(edges)) if edges.iter().all(|x| x.interior == 0) => {
+                (0..edges.len()).filter(|&axis| edges[axis] != Padding::default()).collect()
+            }
+            _ => return None,
+        };
+        let (needs, shape) =
+            (&self.needs[equation.outputs[0]], &self.graph[equation.outputs[0]].shape);
+        let has_interior = |at: &Use| {
+            axes.iter().all(|&axis| self.peek(at.kernel).has_interior(&at.index[axis], shape[axis]))
+        };
+        let suits = needs.stored_for.is_none() && needs.uses.iter().all(has_interior);
+        suits.then(|| self.fits_everywhere(equation))?
     }
 
     /// Computes the result of `equation` in the place of `at`.

@@ -11,6 +11,7 @@ mod element;
 mod expand;
 mod fusion;
 mod prefix;
+mod private_scatter;
 mod recurrence;
 mod sorted_scatter;
 

@@ -13,6 +13,12 @@ pub(super) fn binary<'a>(op: BinaryOp, x: Val<'a>, y: Val<'a>) -> Val<'a> {
         BinaryOp::Rem => remainder(x, y),
         BinaryOp::Pow => exponential::pow(x.opaque(), y.opaque()).opaque(),
         BinaryOp::Atan2 => trigonometric::atan2(x.opaque(), y.opaque()),
+        BinaryOp::Div
+            if x.code.machine.ieee
+                && let Some(factor) = exact_reciprocal(y) =>
+        {
+            x * factor
+        }
         _ if x.code.machine.ieee => x.code.apply(op, &[x, y]),
         _ => {
             // Shader compilers turn `x - x` into 0, and `(a + b) - a` into `b`.
@@ -21,6 +27,12 @@ pub(super) fn binary<'a>(op: BinaryOp, x: Val<'a>, y: Val<'a>) -> Val<'a> {
             x.code.apply(op, &[shield(x), if cancels { y.opaque() } else { shield(y) }])
         }
     }
+}
+
+/// The reciprocal of a constant power of two, by which a product is the quotient exactly.
+fn exact_reciprocal(x: Val<'_>) -> Option<f64> {
+    let number = x.as_constant()?.to_f64();
+    (number.to_bits() << 12 == 0 && (1e-30..1e30).contains(&number.abs())).then(|| number.recip())
 }
 
 /// Whether a compiler could regroup `op` with the operation that computes its operand `x`.

@@ -151,6 +151,21 @@ fn logical<'a>(op: BinaryOp, x: Val<'a>, y: Val<'a>) -> Val<'a> {
 fn integer<'a>(op: BinaryOp, x: Val<'a>, y: Val<'a>) -> Val<'a> {
     let (code, dtype) = (x.code, x.dtype());
     match op {
+        BinaryOp::Div | BinaryOp::Rem
+            if let Some(divisor) = y.as_index().filter(|y| y.is_power_of_two()) =>
+        {
+            // A negative number rounds towards zero.
+            let bias = if dtype.is_signed() {
+                (x >> (dtype.bits() - 1)) & (divisor - 1)
+            } else {
+                x.like(0)
+            };
+            if op == BinaryOp::Div {
+                (x + bias) >> divisor.ilog2()
+            } else {
+                ((x + bias) & (divisor - 1)) - bias
+            }
+        }
         BinaryOp::Div | BinaryOp::Rem => {
             let by_zero = y.eq(0);
             let overflows = match dtype.is_signed() {

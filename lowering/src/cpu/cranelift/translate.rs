@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 use traxis_primitives::{DType, Scalar};
 
 use crate::code::{Carried, Code, Input, Loop, Op, Statement, Value};
-use crate::cpu::packing::Packing;
+use crate::cpu::packing::{self, Packing};
 use crate::launch::Entry;
 
 /// The registers that hold one value, lowest lanes first.
@@ -235,14 +235,12 @@ impl<'a> Translator<'a> {
         }) {
             Packing::Constants(constants) => self.constants(&constants)[0],
             Packing::Run(source, first) => self.registers(source)[first / count],
-            Packing::Column(rows, lane) if count == 4 => {
-                let rows =
-                    [0, 2].map(|row| [row, row + 1].map(|row| self.registers(rows[row])[lane / 4]));
-                let mixed = rows
-                    .map(|pair| self.shuffle(pair, [[0, 4, 1, 5], [2, 6, 3, 7]][lane / 2 % 2], ty));
-                self.shuffle(mixed, [[0, 1, 4, 5], [2, 3, 6, 7]][lane % 2], ty)
+            Packing::Shuffle(sources) => {
+                let quads = [0, 1, 2, 3].map(|at| self.registers(sources[at].0)[sources[at].1 / 4]);
+                let places = [0, 1, 2, 3].map(|at| sources[at].1);
+                packing::gather(quads, places, |pair, words| self.shuffle(pair, words, ty))
             }
-            _ => self
+            Packing::Other => self
                 .pack(&lanes.iter().map(|&x| self.scalar(x)).collect::<Vec<_>>(), lanes[0].dtype)
                 [0],
         };

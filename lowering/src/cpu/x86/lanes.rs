@@ -7,7 +7,7 @@ use traxis_primitives::{DType, Scalar};
 use super::program::Operand::{self, Immediate};
 use super::select::{Operands, Selector, per_register, size};
 use crate::code::{Op, Value};
-use crate::cpu::packing::Packing;
+use crate::cpu::packing::{self, HIGH_WORDS, LOW_WORDS, Packing};
 use crate::runtime::scalar_word;
 
 impl Selector<'_> {
@@ -74,8 +74,8 @@ impl Selector<'_> {
         match Packing::of(lanes, |x| self.definition(x)) {
             Packing::Constants(constants) => self.constant(&constants, lanes.len()),
             Packing::Run(source, first) => self.half_with(source, first),
-            Packing::Column(rows, lane) if rows.len() == 8 => self.column(&rows, lane),
-            _ => self
+            Packing::Shuffle(sources) => self.gather(&sources),
+            Packing::Other => self
                 .blend_lanes(lanes.len(), lanes[0].dtype, |this, lane| this.broadcast(lanes[lane])),
         }
     }
@@ -91,18 +91,43 @@ impl Selector<'_> {
         self.shuffle(VEX_Vextractf128_xmmm128_ymm_imm8, "xyi", &[x, Immediate(1)])
     }
 
-    /// Lane `lane` of each of eight registers. All eight columns together take 24 shuffles.
-    fn column(&mut self, rows: &[Value], lane: usize) -> Operand {
-        let rows: SmallVec<[_; 8]> = rows.iter().map(|&row| self.operands(row)[lane / 8]).collect();
-        let words = [VEX_Vunpcklps_ymm_ymm_ymmm256, VEX_Vunpckhps_ymm_ymm_ymmm256][lane / 2 % 2];
-        let pairs = [VEX_Vunpcklpd_ymm_ymm_ymmm256, VEX_Vunpckhpd_ymm_ymm_ymmm256][lane % 2];
-        let [low, high] = [0, 4].map(|first| {
-            let mixed =
-                [first, first + 2].map(|row| self.shuffle(words, "yyY", &rows[row..row + 2]));
-            self.shuffle(pairs, "yyY", &mixed)
+    /// The register of these lanes; see [`Packing::Shuffle`]. Shuffles work on both halves of a
+    /// register at once, so a register and its upper half are often made by the same ones.
+    fn gather(&mut self, sources: &[(Value, usize)]) -> Operand {
+        let is_upper = sources.len() == 4 && sources.iter().all(|&(_, lane)| lane % 8 >= 4);
+        let registers = [0, 1, 2, 3].map(|at| match (sources[at], sources.get(at + 4)) {
+            (low, Some(&high)) => self.join_halves(low, high),
+            ((x, lane), None) if is_upper => self.operands(x)[lane / 8],
+            ((x, lane), None) => self.half_with(x, lane),
         });
-        let halves = Immediate([0x20, 0x31][lane / 4 % 2]);
-        self.shuffle(VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, "yyYi", &[low, high, halves])
+        let places = [0, 1, 2, 3].map(|at| sources[at].1);
+        let result = packing::gather(registers, places, |[x, y], words| match words {
+            LOW_WORDS => self.shuffle(VEX_Vunpcklps_ymm_ymm_ymmm256, "yyY", &[x, y]),
+            HIGH_WORDS => self.shuffle(VEX_Vunpckhps_ymm_ymm_ymmm256, "yyY", &[x, y]),
+            _ => {
+                let choice =
+                    words.iter().rev().fold(0, |bits, word| bits << 2 | i64::from(word % 4));
+                self.shuffle(VEX_Vshufps_ymm_ymm_ymmm256_imm8, "yyYi", &[x, y, Immediate(choice)])
+            }
+        });
+        if is_upper { self.upper_half(result) } else { result }
+    }
+
+    /// A register of the 16 bytes that hold one lane, and then those that hold the other.
+    fn join_halves(&mut self, low: (Value, usize), high: (Value, usize)) -> Operand {
+        let [x, y] = [low, high].map(|(x, lane)| self.operands(x)[lane / 8]);
+        match [low, high].map(|(_, lane)| lane as i64 / 4 % 2) {
+            [0, 1] if x == y => x,
+            [0, 0] => {
+                let quad = self.definition(high.0).filter(|_| high.0.lanes == 4);
+                let y = quad.and_then(|op| self.place_of_input(op)).unwrap_or(y);
+                self.shuffle(VEX_Vinsertf128_ymm_ymm_xmmm128_imm8, "yyXi", &[x, y, Immediate(1)])
+            }
+            [low, high] => {
+                let halves = Immediate(low | (2 + high) << 4);
+                self.shuffle(VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, "yyYi", &[x, y, halves])
+            }
+        }
     }
 
     /// A register that starts with the 16 bytes of `x` that hold `lane`.

@@ -87,6 +87,10 @@ impl Selector<'_> {
             (true, 4) => (VEX_Vmovss_m32_xmm, "Xx"),
             (true, 8) => (VEX_Vmovsd_m64_xmm, "Xx"),
             (true, 16) => (VEX_Vmovups_xmmm128_xmm, "Xx"),
+            (true, _) if address.is_streamed => {
+                self.has_streamed = true;
+                (VEX_Vmovntps_m256_ymm, "Yy")
+            }
             (true, _) => (VEX_Vmovups_ymmm256_ymm, "Yy"),
         };
         let [to_pairs, to_bytes] = match address.dtype.is_signed() {

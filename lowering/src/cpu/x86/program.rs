@@ -100,6 +100,13 @@ impl Program {
         Operand::Constant(self.constants.insert_full(std::array::from_fn(byte)).0)
     }
 
+    /// The 32-bit number in every lane of `x`, if it is such a constant.
+    pub fn uniform_word(&self, x: Operand) -> Option<i32> {
+        let Operand::Constant(index) = x else { return None };
+        let (words, _) = self.constants[index].as_chunks::<4>();
+        words.iter().all(|word| *word == words[0]).then(|| i32::from_le_bytes(words[0]))
+    }
+
     pub fn in_register(&mut self, x: Operand) -> VReg {
         let loaded = match x {
             Operand::Register(register) => return register,

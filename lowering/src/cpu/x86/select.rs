@@ -28,6 +28,7 @@ pub(super) struct Selector<'a> {
     pub masks: FxHashMap<Value, Masks>,
     /// The shuffles that the open block has made, which several lanes or columns share.
     pub shuffles: FxHashMap<(iced_x86::Code, SmallVec<[Operand; 3]>), Operand>,
+    pub has_streamed: bool,
 }
 
 /// The bytes of one lane.
@@ -61,12 +62,17 @@ pub(super) fn select(code: &Code, entry: &Entry) -> Program {
         definitions: vec![None; code.values],
         masks: FxHashMap::default(),
         shuffles: FxHashMap::default(),
+        has_streamed: false,
     };
     for buffer in 0..entry.buffers.len() {
         let start = selector.load_scalar(selector.word(buffer), DType::U64);
         selector.buffers.push(selector.program.in_register(start));
     }
     selector.statements(&code.body);
+    if selector.has_streamed {
+        // Nothing else orders such stores before the word that a task is done.
+        selector.program.perform(Kind::Store, Sfence, "", &[]);
+    }
     selector.program.close(Kind::Return, Retnq, &[]);
     selector.program.prune();
     selector.program

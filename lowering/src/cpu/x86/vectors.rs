@@ -70,6 +70,16 @@ impl Selector<'_> {
                 let is_greater = self.compare_vectors(CompareOp::Gt, [x, y], dtype);
                 return self.blend(is_greater, if op == Max { [x, y] } else { [y, x] });
             }
+            (ShiftLeft | ShiftRight, 4, is_signed)
+                if let Some(count @ 0..32) = self.program.uniform_word(y) =>
+            {
+                let opcode = match (op, is_signed) {
+                    (ShiftLeft, _) => VEX_Vpslld_ymm_ymm_imm8,
+                    (_, true) => VEX_Vpsrad_ymm_ymm_imm8,
+                    (_, false) => VEX_Vpsrld_ymm_ymm_imm8,
+                };
+                return self.program.compute(opcode, "yyi", &[x, Immediate(count.into())]);
+            }
             (ShiftLeft, 4, _) => VEX_Vpsllvd_ymm_ymm_ymmm256,
             (ShiftLeft, ..) => VEX_Vpsllvq_ymm_ymm_ymmm256,
             (ShiftRight, 4, true) => VEX_Vpsravd_ymm_ymm_ymmm256,
@@ -93,6 +103,11 @@ impl Selector<'_> {
     /// A quotient of 32-bit integers is exact in f64 once it is truncated. Unsigned ones are shifted
     /// into the signed range to be converted.
     fn quotient(&mut self, operands: [Operand; 2], dtype: DType) -> Operand {
+        if let Some(divisor @ 2..) =
+            self.program.uniform_word(operands[1]).filter(|_| dtype.is_signed())
+        {
+            return self.quotient_by_constant(operands[0], divisor as u64);
+        }
         let (sign, bias) = (
             self.program.constant(4, &[1 << 31]),
             self.program.constant(8, &[2f64.powi(31).to_bits()]),
@@ -118,6 +133,25 @@ impl Selector<'_> {
             &[low, high, Immediate(1)],
         );
         shift(self, VEX_Vpxor_ymm_ymm_ymmm256, both, sign)
+    }
+
+    /// Granlund and Montgomery (1994): a product with the reciprocal. Magnitudes of signed numbers
+    /// are small enough for it to have 32 bits.
+    fn quotient_by_constant(&mut self, x: Operand, divisor: u64) -> Operand {
+        let shift = 31 + divisor.next_power_of_two().ilog2();
+        let reciprocal = self.program.constant(8, &[(1u64 << shift).div_ceil(divisor)]);
+        let size = self.program.compute(VEX_Vpabsd_ymm_ymmm256, "yY", &[x]);
+        let odd = self.program.compute(VEX_Vpsrlq_ymm_ymm_imm8, "yyi", &[size, Immediate(32)]);
+        let [even, odd] = [(size, shift), (odd, shift - 32)].map(|(x, by)| {
+            let product = self.packed(VEX_Vpmuludq_ymm_ymm_ymmm256, [x, reciprocal]);
+            self.program.compute(VEX_Vpsrlq_ymm_ymm_imm8, "yyi", &[product, Immediate(by.into())])
+        });
+        let both = self.program.compute(
+            VEX_Vpblendd_ymm_ymm_ymmm256_imm8,
+            "yyYi",
+            &[even, odd, Immediate(0xaa)],
+        );
+        self.packed(VEX_Vpsignd_ymm_ymm_ymmm256, [both, x])
     }
 
     /// The low 64 bits of products, from three products of 32-bit halves.
