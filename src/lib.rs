@@ -92,16 +92,30 @@ pub mod prelude {
 /// Makes tests of the examples in the manual.
 #[cfg(doctest)]
 mod manual {
-    #[doc = include_str!("../docs/guide.md")]
-    mod guide {}
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/adding-a-primitive.md")]
+    mod adding_a_primitive {}
+    #[doc = include_str!("../docs/arrays.md")]
+    mod arrays {}
+    #[doc = include_str!("../docs/batching.md")]
+    mod batching {}
     #[doc = include_str!("../docs/derivatives.md")]
     mod derivatives {}
     #[doc = include_str!("../docs/devices.md")]
     mod devices {}
-    #[doc = include_str!("../docs/from-jax.md")]
-    mod from_jax {}
     #[doc = include_str!("../docs/files.md")]
     mod files {}
+    #[doc = include_str!("../docs/from-jax.md")]
+    mod from_jax {}
+    #[doc = include_str!("../docs/graphs.md")]
+    mod graphs {}
+    #[doc = include_str!("../docs/named-axes.md")]
+    mod named_axes {}
     #[doc = include_str!("../docs/semantics.md")]
     mod semantics {}
+    #[doc = include_str!("../docs/transforms.md")]
+    mod transforms {}
+    #[doc = include_str!("../docs/tutorial.md")]
+    mod tutorial {}
 }

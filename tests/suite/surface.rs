@@ -13,7 +13,8 @@ cases!(
     parameters_by_value_or_reference,
     trees_of_every_kind,
     wrappers_can_be_borrowed_and_boxed,
-    operators_and_folds
+    operators_and_folds,
+    the_readme_shows_its_graph
 );
 
 #[derive(Clone, Debug, PartialEq, Tree)]
@@ -112,5 +113,12 @@ fn operators_and_folds() -> Result<()> {
     assert_elements(&x, [0.0f32, 3.0]);
     assert_elements([&x, &x].into_iter().product::<Array>(), [0.0f32, 9.0]);
     assert_eq!(std::iter::empty::<Array>().sum::<Array>().item::<i32>()?, 0);
+    Ok(())
+}
+
+fn the_readme_shows_its_graph() -> Result<()> {
+    let winner = vmap(|x| pargmax(x, "i")).axis_name("i").out_axes(None);
+    let graph = winner.trace(zeros([3, 2], DType::F32))?.to_string();
+    assert!(include_str!("../../README.md").replace('\r', "").contains(&graph), "{graph}");
     Ok(())
 }
