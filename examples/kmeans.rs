@@ -8,11 +8,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use indicatif::ProgressBar;
+use indicatif::ProgressIterator;
 use traxis::prelude::*;
 use traxis::random;
 
-const MAX_ROUNDS: u64 = 100;
+const MAX_ROUNDS: usize = 100;
 
 /// Reduces an image to a few colours by k-means.
 #[derive(Parser)]
@@ -50,24 +50,18 @@ fn quantise(image: &Array, count: usize) -> Result<(Array, Array)> {
     let round = jit(vmap(round).axis_name("colour").in_axes((0, None)).out_axes((0, None, None)));
 
     let pixels = image.reshape([-1, 3]).astype(DType::F32);
-    let (mut palette, mut last_error) = (first_palette(&pixels, count), f32::INFINITY);
-    let bar = ProgressBar::new(MAX_ROUNDS);
-    loop {
-        let (next, labels, error) = round.try_call((&palette, &pixels))?;
-        let error = error.item::<f32>()?;
-        bar.inc(1);
-        if error >= 0.9999 * last_error || bar.position() == MAX_ROUNDS {
-            bar.finish_and_clear();
-            println!(
-                "RMS error {:.1} of 255 after {} rounds",
-                (error / 3.0).sqrt(),
-                bar.position()
-            );
-            let labels = labels.reshape(&image.shape()[..2]);
-            return Ok((palette.round().astype(DType::U8), labels.astype(DType::U8)));
+    let (mut palette, mut labels) = (first_palette(&pixels, count), Array::from(0));
+    let mut error = f32::INFINITY;
+    for _ in (0..MAX_ROUNDS).progress() {
+        let (before, after);
+        (palette, labels, after) = round.try_call((palette, &pixels))?;
+        (before, error) = (error, after.item()?);
+        if error >= 0.9999 * before {
+            break;
         }
-        (palette, last_error) = (next, error);
     }
+    println!("RMS error {:.1} of 255", (error / 3.0).sqrt());
+    Ok((palette.round().astype(DType::U8), labels.reshape(&image.shape()[..2]).astype(DType::U8)))
 }
 
 fn ripples() -> Array {
