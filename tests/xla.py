@@ -42,7 +42,7 @@ def problems(program: Path) -> list[str]:
 
 
 def main() -> int:
-    jax.config.update("jax_num_cpu_devices", 2)
+    jax.config.update("jax_num_cpu_devices", 4)
     jax.config.update("jax_enable_x64", True)
     programs = sorted(Path(sys.argv[1]).glob("*.mlir"))
     found = [problem for program in programs for problem in problems(program)]

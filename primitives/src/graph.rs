@@ -151,6 +151,21 @@ impl Graph {
         self.outputs.iter().map(|&atom| self.type_of(atom)).collect()
     }
 
+    /// The equation that defines `x`, unless that is an input or a literal.
+    pub fn definition(&self, x: Atom) -> Option<&Equation> {
+        // Variables are numbered in order of definition, but an equation may define none.
+        let (var, mut rest) = (x.var()?, &self.equations[..]);
+        while !rest.is_empty() {
+            let (earlier, later) = rest.split_at(rest.len() / 2);
+            rest = match later.iter().position(|equation| !equation.outputs.is_empty()) {
+                Some(at) if later[at].outputs.contains(&var) => return Some(&later[at]),
+                Some(at) if later[at].outputs[0] < var => &later[at + 1..],
+                _ => earlier,
+            };
+        }
+        None
+    }
+
     /// The first equation that passes `test`, searching inside nested graphs too.
     pub fn find(&self, test: &impl Fn(&Equation) -> bool) -> Option<&Equation> {
         self.equations.iter().find_map(|equation| match test(equation) {

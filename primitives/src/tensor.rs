@@ -1,11 +1,13 @@
 //! The values of the reference interpreter: plain host arrays of scalars.
 
+use std::hash::{Hash, Hasher};
+
 use ndarray::{ArcArray, ArrayViewD, IxDyn};
 
 use crate::{DType, Scalar, Shape, Type, unravel};
 
 /// A host array whose element type is known only at run time. Built for clarity, not speed.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Eq)]
 pub struct Tensor {
     dtype: DType,
     elements: ArcArray<Scalar, IxDyn>,
@@ -80,5 +82,22 @@ impl Tensor {
 impl From<Scalar> for Tensor {
     fn from(scalar: Scalar) -> Self {
         Self::new(&Type::scalar(scalar.dtype()), [scalar])
+    }
+}
+
+// Every pass over a graph hashes and compares its constants, which may be a model's weights.
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        let (own, others) = (self.elements(), other.elements());
+        self.ty() == other.ty() && (std::ptr::eq(own, others) || own == others)
+    }
+}
+
+impl Hash for Tensor {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        const SAMPLES: usize = 1024;
+        let elements = self.elements();
+        self.elements.shape().hash(state);
+        elements.iter().step_by((elements.len() / SAMPLES) | 1).for_each(|x| x.hash(state));
     }
 }

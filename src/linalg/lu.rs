@@ -14,6 +14,12 @@ struct Lu {
     order: Array,
 }
 
+/// Both triangles in one matrix, and the order of the rows.
+pub(super) fn factors(a: &Array) -> (Array, Array) {
+    let Lu { factors, order } = Lu::of(a);
+    (factors, order)
+}
+
 pub(super) fn solve(a: &Array, b: &Array) -> Array {
     let rule = |(a, b): (Array, Array), (da, db): (Array, Array)| {
         let lu = Lu::of(&a);

@@ -71,6 +71,13 @@ pub fn solve(a: impl Into<Array>, b: impl Into<Array>) -> Array {
     attempt(|| each_system("solve", a.into(), b.into(), lu::solve))
 }
 
+/// Both triangles of the LU factorisation in one matrix, and the order in which they take the rows.
+pub(crate) fn lu(a: &Array) -> (Array, Array) {
+    let (factors, order): (Array, Array) =
+        attempt(|| each_matrix("lu", a.astype(a.dtype().accumulator()), lu::factors));
+    (factors.astype(a.dtype()), order.astype(crate::DType::I32))
+}
+
 /// The inverse of `a`. A singular matrix gives infinities or NaN. To apply an inverse, [`solve`] is
 /// faster and more accurate.
 ///

@@ -26,6 +26,22 @@ pub(super) fn counters(shape: &[usize]) -> Result<Array> {
     iota([size], 0, DType::U32).reshaped(shape)
 }
 
+/// Threefry-2x32 with 20 rounds (Salmon et al., 2011), of a key and a block.
+pub(crate) fn threefry([first, second]: [Array; 2], [x, y]: [Array; 2]) -> [Array; 2] {
+    const ROTATIONS: [[i32; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
+    let schedule = [&first, &second, &(&first ^ &second ^ word(0x1bd1_1bda))];
+    let (mut x, mut y) = (x + &first, y + &second);
+    for group in 1..=5 {
+        for count in ROTATIONS[(group - 1) % 2] {
+            x += &y;
+            y = ((&y << count) | (&y >> (32 - count))) ^ &x;
+        }
+        x += schedule[group % 3];
+        y += schedule[(group + 1) % 3] + group;
+    }
+    [x, y]
+}
+
 impl Key {
     pub fn of(key: &Array) -> Result<Self> {
         let ty = key.ty()?;
@@ -41,22 +57,10 @@ impl Key {
         stack(self.0, -1)
     }
 
-    /// Threefry-2x32 with 20 rounds (Salmon et al., 2011) of the block whose low word is `counter`.
-    /// The result serves both as a new key and as random bits.
+    /// The hash of the block whose low word is `counter`. It serves both as a new key and as
+    /// random bits.
     pub fn hashed(&self, counter: &Array) -> Self {
-        const ROTATIONS: [[i32; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
-        let [first, second] = &self.0;
-        let schedule = [first, second, &(first ^ second ^ word(0x1bd1_1bda))];
-        let (mut x, mut y) = (first.clone(), counter + second);
-        for group in 1..=5 {
-            for count in ROTATIONS[(group - 1) % 2] {
-                x += &y;
-                y = ((&y << count) | (&y >> (32 - count))) ^ &x;
-            }
-            x += schedule[group % 3];
-            y += schedule[(group + 1) % 3] + group;
-        }
-        Self([x, y])
+        Self(threefry(self.0.clone(), [word(0), counter.clone()]))
     }
 
     pub fn split<const N: usize>(&self) -> [Self; N] {

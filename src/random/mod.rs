@@ -35,6 +35,7 @@ pub use continuous::{
     uniform, uniform_between,
 };
 pub use discrete::{bernoulli, bits, categorical, randint};
+pub(crate) use key::threefry;
 pub use key::{fold_in, key, split, split_n};
 pub use rejection::{beta, dirichlet, gamma, poisson};
 pub use selection::{Replacement, choice, permutation};

@@ -14,7 +14,9 @@ cases!(
     arrays_and_trees_come_back,
     numpys_layouts_load,
     damaged_files_are_refused,
-    a_failed_save_changes_nothing
+    a_failed_save_changes_nothing,
+    a_save_keeps_permissions_and_links,
+    compressed_archives_load
 );
 
 /// A folder that is removed with its files.
@@ -115,4 +117,47 @@ fn a_failed_save_changes_nothing() -> Result<()> {
     assert!(save_tree(&path, &(&x, Array::from([traxis::bf16::ONE]))).is_err());
     assert_eq!(fs::read_dir(&folder.0)?.count(), 1);
     check_same(&load_tree(&path, &x)?, &x)
+}
+
+fn a_save_keeps_permissions_and_links() -> Result<()> {
+    let folder = Folder::new()?;
+    let [plain, path] = ["plain", "x.npy"].map(|name| folder.0.join(name));
+    let permissions = |path| fs::metadata(path).map(|file| file.permissions());
+    fs::write(&plain, "")?;
+    save_array(&path, &Array::from([1]))?;
+    assert_eq!(permissions(&path)?, permissions(&plain)?);
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{PermissionsExt, symlink};
+        let link = folder.0.join("link.npy");
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o640))?;
+        symlink(&path, &link)?;
+        save_array(&link, &Array::from([2]))?;
+        assert!(link.is_symlink() && permissions(&path)?.mode() & 0o777 == 0o640);
+        assert_elements(load_array(&path)?, [2]);
+    }
+    Ok(())
+}
+
+/// The file is from `numpy.savez_compressed(path, ramp=numpy.arange(6000, dtype=">i4").reshape(2,
+/// 3000).T % 7, half=numpy.float16(1.5), none=numpy.zeros((0, 2), bool))`.
+fn compressed_archives_load() -> Result<()> {
+    let whole = include_bytes!("data/compressed.npz");
+    let folder = Folder::new()?;
+    let path = folder.0.join("x.npz");
+    fs::write(&path, whole)?;
+    let arrays = load_named(&path)?;
+    check_same(&arrays["ramp"], &(arange(6000).reshape([2, 3000]).t() % 7))?;
+    assert_elements(&arrays["half"], [traxis::f16::from_f32(1.5)]);
+    assert_eq!((arrays["none"].shape(), arrays["none"].dtype()), (&[0, 2][..], DType::Bool));
+    // One bit changed anywhere is either noticed or harmless.
+    for at in 0..whole.len() {
+        let mut damaged = whole.to_vec();
+        damaged[at] ^= 4;
+        fs::write(&path, damaged)?;
+        for (name, x) in load_named(&path).into_iter().flatten() {
+            arrays.get(&name).map_or(Ok(()), |original| check_same(&x, original))?;
+        }
+    }
+    Ok(())
 }

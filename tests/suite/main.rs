@@ -30,6 +30,7 @@ mod einsum;
 mod faults;
 mod files;
 mod graphs;
+mod imports;
 mod indexing;
 mod linalg;
 mod maps;
@@ -63,6 +64,7 @@ const MODULES: &[&[Case]] = &[
     files::CASES,
     faults::CASES,
     graphs::CASES,
+    imports::CASES,
     indexing::CASES,
     linalg::CASES,
     maps::CASES,

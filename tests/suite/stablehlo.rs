@@ -7,6 +7,7 @@ use traxis::graph::to_dot;
 use traxis::prelude::*;
 use traxis::stablehlo::{Module, export};
 
+use crate::imports::{BATCH_NORM, REPLICAS, TUPLES};
 use crate::support::*;
 
 cases!(
@@ -187,6 +188,8 @@ fn bad_programs_are_located() -> Result<()> {
             "2:38: this constant is not of the shape of i8[3]",
         ),
         ("stablehlo.constant dense<300>", "i8", "\"300\" is not a value of i8"),
+        ("stablehlo.custom_call @lapack_sgeqrf_ffi()", "f32", "sgeqrf_ffi: factorisations other"),
+        ("stablehlo.iota", "2x!quant.uniform<i8:f32, 1.0>", "quantised types are not supported"),
         ("stablehlo.fft", "f32", "FFTs are not supported"),
         ("stablehlo.iota", "complex<f32>", "complex numbers are not supported"),
         ("stablehlo.iota", "?xf32", "dynamic shapes are not supported"),
@@ -202,6 +205,8 @@ fn bad_programs_are_located() -> Result<()> {
 fn limits_are_enforced() -> Result<()> {
     assert_refused(&"module {".repeat(100_000), "past the limit of 64");
     assert_refused(&format!("#a = {}", "[".repeat(100_000)), "past the limit of 64");
+    assert_refused(&format!("func.func @main(%x: {}", "tuple<".repeat(100_000)), "limit of 64");
+    assert_refused(&REPLICAS.replace("replicas = 4", "replicas = 9999999999"), "65536 devices");
     assert_refused(&returning("stablehlo.constant dense<[1]>", "1000000000xi8"), "limit of 2^28");
     let function = |name: &str, callee: &str| {
         format!(
@@ -225,7 +230,23 @@ fn damaged_text_never_panics() -> Result<()> {
     let mixed = |x: &Array| products(x).sort(0).cumsum(1).at(x.argmax(0)).get().matmul(x.t());
     let generic = export(&|x: Array| mixed(&x), zeros([4, 5], DType::F32))?;
     let mut rng = Rng::with_seed(3);
-    for text in [PRETTY, SCATTERS, &generic].into_iter().cycle().take(count) {
+    let texts = [
+        PRETTY,
+        SCATTERS,
+        &generic,
+        REPLICAS,
+        TUPLES,
+        BATCH_NORM,
+        include_str!("data/bits.mlir"),
+        include_str!("data/idioms.mlir"),
+        include_str!("data/linalg_cuda.mlir"),
+        include_str!("data/linalg_tpu.mlir"),
+        include_str!("data/others.mlir"),
+        include_str!("data/pmap.mlir"),
+        include_str!("data/rounding.mlir"),
+        include_str!("data/shard_map.mlir"),
+    ];
+    for text in texts.into_iter().cycle().take(count) {
         let pieces = text.as_bytes().chunk_by(|x, y| {
             x.is_ascii_digit() && y.is_ascii_digit()
                 || x.is_ascii_alphabetic() && y.is_ascii_alphabetic()

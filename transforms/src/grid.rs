@@ -10,6 +10,7 @@ use traxis_primitives::{
     Atom, AxisLevel, Builder, Equation, Graph, NamedAxis, Primitive, Scalar, Source, Type, VarMap,
 };
 
+use crate::localize;
 use crate::placement::substitute;
 
 /// For each level of a grid, the axis of an array that is cut over it, if any.
@@ -26,14 +27,29 @@ pub struct PerDevice {
     pub outputs: Vec<Cuts>,
 }
 
-/// What each device of `pmap` computes.
-pub fn per_device(pmap: &Pmap) -> Result<PerDevice> {
+fn levels(pmap: &Pmap) -> Vec<NamedAxis> {
     let extents = [&[pmap.axis.size], &pmap.nested[..]].concat();
     let level = |(depth, &size): (usize, &usize)| NamedAxis {
         level: AxisLevel::Grid { stride: extents[depth + 1..].iter().product() },
         ..NamedAxis::new("", size)
     };
-    let levels: Vec<NamedAxis> = extents.iter().enumerate().map(level).collect();
+    extents.iter().enumerate().map(level).collect()
+}
+
+/// Builds what each device of `pmap` does if all hold the whole operands and want the whole results:
+/// it takes its own blocks, and gathers those of the results. The collectives only move data.
+pub fn on_replicas(builder: &mut Builder, pmap: &Pmap, operands: &[Atom]) -> Result<Vec<Atom>> {
+    let (PerDevice { body, inputs, outputs }, levels) = (per_device(pmap)?, levels(pmap));
+    let grid = Row(&levels);
+    let blocks = operands.iter().zip(&inputs).map(|(&x, to)| grid.cut(builder, &grid.whole(x), to));
+    let blocks = blocks.collect::<Result<Vec<_>>>()?;
+    let results = builder.inline(&localize(&body)?, &blocks)?.into_iter().zip(outputs);
+    results.map(|(atom, cuts)| grid.cut(builder, &Part { atom, cuts }, &grid.uncut())).collect()
+}
+
+/// What each device of `pmap` computes.
+pub fn per_device(pmap: &Pmap) -> Result<PerDevice> {
+    let levels = levels(pmap);
     let PerDevice { mut body, inputs, outputs } = Row(&levels[1..]).dissolve(&pmap.body, true)?;
     if pmap.axis.size > 1 {
         body = substitute(&body, &pmap.axis, &levels[..1], Source::caller())?;

@@ -26,7 +26,7 @@ mod simplify;
 pub use autodiff::{Linearization, jvp};
 pub use batching::{Map, VaryingResult, vmap};
 pub use chunks::{lift_axis_indices, vmap_in_chunks};
-pub use grid::{Cuts, PerDevice, per_device};
+pub use grid::{Cuts, PerDevice, on_replicas, per_device};
 pub use lanes::{mask_lanes, select_branches, while_any};
 pub use localize::localize;
 pub use order::{break_sort_ties, extract_sort_keys};

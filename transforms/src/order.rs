@@ -112,11 +112,7 @@ pub fn break_sort_ties(graph: &Graph, kernel_is_unstable: impl Fn(&Sort) -> bool
 /// Whether `x` holds each element's exact index along `axis`.
 pub(crate) fn counts_along(graph: &Graph, x: Atom, axis: usize) -> bool {
     let Type { dtype, shape } = graph.type_of(x);
-    let mut equations = graph.equations().iter().rev();
-    let Some(definition) = equations.find(|it| it.outputs.iter().any(|&var| x == var.into()))
-    else {
-        return false;
-    };
+    let Some(definition) = graph.definition(x) else { return false };
     match &definition.primitive {
         Primitive::Iota { axis: along, .. } => {
             *along == axis && dtype.holds(shape[axis].saturating_sub(1) as i128)

@@ -183,6 +183,12 @@ impl Builder {
         if self.is_known(x) && self.is_known(y) {
             return x * y + z;
         }
+        self.fused_mul_add(operands)
+    }
+
+    /// The same, with no product rounded beforehand.
+    pub fn fused_mul_add<'a>(&'a self, operands: [Val<'a>; 3]) -> Val<'a> {
+        let [x, y, z] = operands;
         let lanes = x.lanes().max(y.lanes()).max(z.lanes());
         let values = operands.map(|x| self.splat(x, lanes).value);
         self.pure(Op::MulAdd(values), x.dtype(), lanes, &values)

@@ -293,6 +293,7 @@ impl Printer {
                 let resized = if from.is_signed() { to.signed() } else { to.unsigned() };
                 format!("bitcast<{ty}>({}({x}))", type_name(resized, result.lanes))
             }
+            Elementwise::MulAdd => unreachable!("it is `Op::MulAdd`"),
             Elementwise::Convert(_) => format!("{ty}({x})"),
             Elementwise::Bitcast(_) => format!("bitcast<{ty}>({x})"),
         }

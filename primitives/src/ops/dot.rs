@@ -97,7 +97,11 @@ impl Dot {
     pub(crate) fn evaluate(&self, lanes: &Lanes, operands: &PerLane, ty: &Type) -> Result<PerLane> {
         let sum = |peers: &[usize]| match ty.dtype.is_float() {
             true => {
-                let sums = self.contract(peers, operands, Scalar::to_f64, pairwise);
+                let inner = match ty.dtype {
+                    DType::F64 => |x: &_, y: &_| pairwise(x, y, |sum| sum),
+                    _ => |x: &_, y: &_| pairwise(x, y, |sum| (sum as f32).into()),
+                };
+                let sums = self.contract(peers, operands, Scalar::to_f64, inner);
                 Tensor::new(ty, sums.into_iter().map(|sum| Scalar::float(ty.dtype, sum)))
             }
             // The low bits of sums and products depend only on those of their operands.
@@ -137,12 +141,13 @@ impl Dot {
     }
 }
 
-fn pairwise(x: &[f64], y: &[f64]) -> f64 {
-    if x.len() <= 64 {
-        return x.iter().zip(y).fold(0.0, |sum, (x, y)| sum + x * y);
+/// Each partial sum is rounded to the accumulator's type by `round`.
+fn pairwise(x: &[f64], y: &[f64], round: impl Fn(f64) -> f64 + Copy) -> f64 {
+    if x.len() <= 8 {
+        return x.iter().zip(y).fold(0.0, |sum, (x, y)| round(sum + x * y));
     }
     let half = x.len() / 2;
-    pairwise(&x[..half], &y[..half]) + pairwise(&x[half..], &y[half..])
+    round(pairwise(&x[..half], &y[..half], round) + pairwise(&x[half..], &y[half..], round))
 }
 
 fn wrapping(x: &[u64], y: &[u64]) -> u64 {

@@ -19,6 +19,8 @@ pub enum Elementwise {
     Compare(CompareOp),
     /// The second operand where the first is true, else the third.
     Select,
+    /// `x * y + z` of floats, rounded once. 16-bit floats are then narrowed from f32.
+    MulAdd,
     /// The same number in another type; see [`Scalar::convert`].
     Convert(DType),
     /// The same bits as another type of equal width.
@@ -33,6 +35,7 @@ impl Elementwise {
             Elementwise::Binary(op) => op.name(),
             Elementwise::Compare(op) => op.name(),
             Elementwise::Select => "select",
+            Elementwise::MulAdd => "mul_add",
             Elementwise::Convert(_) => "convert",
             Elementwise::Bitcast(_) => "bitcast",
         }
@@ -48,7 +51,10 @@ impl Elementwise {
     /// The element type of the result, given that of the last operand.
     pub fn output_dtype(self, operand: DType) -> DType {
         match self {
-            Elementwise::Unary(_) | Elementwise::Binary(_) | Elementwise::Select => operand,
+            Elementwise::Unary(_)
+            | Elementwise::Binary(_)
+            | Elementwise::Select
+            | Elementwise::MulAdd => operand,
             Elementwise::Compare(_) => DType::Bool,
             Elementwise::Convert(dtype) | Elementwise::Bitcast(dtype) => dtype,
         }
@@ -61,6 +67,7 @@ impl Elementwise {
             Elementwise::Binary(op) => (2, op.domain()),
             Elementwise::Compare(op) => (2, op.domain()),
             Elementwise::Select => (3, Domain::Any),
+            Elementwise::MulAdd => (3, Domain::Float),
             Elementwise::Convert(_) | Elementwise::Bitcast(_) => (1, Domain::Any),
         };
         ensure!(operands.len() == arity, "{name} takes {arity} operands, not {given}");
@@ -93,6 +100,13 @@ impl Elementwise {
             Elementwise::Binary(op) => op.apply(x[0], x[1]),
             Elementwise::Compare(op) => op.holds(x[0], x[1]).into(),
             Elementwise::Select => x[if x[0].bits() != 0 { 1 } else { 2 }],
+            Elementwise::MulAdd => {
+                let [a, b, c] = [0, 1, 2].map(|operand| x[operand].to_f64());
+                match x[0].dtype() {
+                    DType::F64 => a.mul_add(b, c).into(),
+                    dtype => Scalar::float(dtype, (a as f32).mul_add(b as f32, c as f32).into()),
+                }
+            }
             Elementwise::Convert(dtype) => x[0].convert(dtype),
             Elementwise::Bitcast(dtype) => Scalar::from_bits(dtype, x[0].bits()),
         }

@@ -1,13 +1,13 @@
 //! The primitives that StableHLO lacks, in terms of those that it has.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use smallvec::smallvec;
 use traxis_primitives::ops::{
-    BinaryOp, Collective, CompareOp, Coordinate, Fold, Gather, Monoid, Movement, Pmap, Reduce,
-    ReduceOp, Scan, Scatter, While,
+    BinaryOp, CompareOp, Coordinate, Fold, Gather, Monoid, Movement, Reduce, ReduceOp, Scan,
+    Scatter, While,
 };
 use traxis_primitives::{Atom, Axis, Builder, DType, Positions, Scalar, Shape, Type};
-use traxis_transforms::{arg_monoid, localize, per_device};
+use traxis_transforms::arg_monoid;
 
 use crate::stablehlo::index_dtype;
 
@@ -148,35 +148,4 @@ pub(super) fn scan(
     })?;
     let repeat = While { lanes: Shape::new(), constants: fixed, max_turns: None, condition, body };
     Ok(builder.apply(repeat, &all)?[..results.len()].into())
-}
-
-/// What each replica does for a `pmap`: it takes its own blocks, and gathers those of the results.
-pub(super) fn pmap(
-    builder: &mut Builder,
-    pmap: &Pmap,
-    operands: &[Atom],
-    results: &[Type],
-) -> Result<Vec<Atom>> {
-    let is_row = pmap.nested.is_empty() && pmap.processes == 1;
-    ensure!(is_row, "a pmap over a grid or a cluster cannot be exported; use `.devices(..)`");
-    if pmap.axis.size == 1 {
-        return builder.inline(&pmap.body, operands);
-    }
-    let (axes, count) = (vec![pmap.axis.clone()], pmap.axis.size);
-    let device = builder.single(Collective::AxisIndex(axes.clone()), &[])?;
-    let block = |(&x, axis): (&Atom, &Option<usize>)| {
-        let Some(axis) = *axis else { return Ok(x) };
-        let blocks =
-            builder.split_axis(x, axis, &[count, builder.type_of(x).shape[axis] / count])?;
-        builder.index_axis(blocks, axis, device)
-    };
-    let blocks = operands.iter().zip(&pmap.in_axes).map(block).collect::<Result<Vec<_>>>()?;
-    let blocks = builder.inline(&localize(&per_device(pmap)?.body)?, &blocks)?;
-    let whole = |((x, axis), ty): ((Atom, &Option<usize>), &Type)| {
-        let Some(axis) = *axis else { return Ok(x) };
-        let all = builder.single(Collective::AllGather(axes.clone()), &[x])?;
-        let all = builder.move_axis(all, 0, axis)?;
-        builder.reshape(all, &ty.shape)
-    };
-    blocks.into_iter().zip(&pmap.out_axes).zip(results).map(whole).collect()
 }

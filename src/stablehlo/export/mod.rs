@@ -3,6 +3,7 @@
 //! A primitive that StableHLO lacks is first expanded into others. The match over primitives is
 //! exhaustive, so a new one does not compile until it has an export.
 
+mod collective;
 mod expand;
 mod indexing;
 mod regions;
@@ -11,23 +12,21 @@ mod writer;
 use std::f64::consts::LN_2;
 
 use anyhow::{Result, bail, ensure};
-use traxis_primitives::ops::{
-    Assemble, BinaryOp, Collective, Dot, Elementwise, Movement, Order, UnaryOp,
-};
-use traxis_primitives::{
-    Atom, AxisLevel, Builder, DType, Graph, Primitive, Scalar, Source, Type, VarMap,
-};
-use traxis_transforms::{mask_lanes, select_branches, simplify};
+use traxis_primitives::ops::{Assemble, BinaryOp, Dot, Elementwise, Movement, Order, UnaryOp};
+use traxis_primitives::{Atom, AxisLevel, Builder, Graph, Primitive, Scalar, Source, Type, VarMap};
+use traxis_transforms::{mask_lanes, on_replicas, select_branches, simplify};
 
 use super::names;
 use writer::{Value, Writer, array, indented, joined};
 
 pub(super) fn module(graph: &Graph) -> Result<String> {
     let (graph, mut writer) = (simplify(graph)?, Writer::default());
+    writer.replicas = collective::replicas(&graph);
     writer.function("public @main", &graph.input_types(), |writer, x| writer.graph(&graph, x))?;
-    let attributes = writer.replicas.map_or(String::new(), |count| {
-        format!("attributes {{mhlo.num_replicas = {count} : i32, {} = true}} ", names::REPLICATED)
-    });
+    let attributes = match writer.replicas {
+        1 => String::new(),
+        n => format!("attributes {{mhlo.num_replicas = {n} : i32, {} = true}} ", names::REPLICATED),
+    };
     Ok(format!("module @traxis {attributes}{{\n{}}}\n", indented(&writer.functions.concat())))
 }
 
@@ -102,7 +101,12 @@ impl Writer {
                 self.expanded(x, |builder, x| expand::scan(builder, op, x, types))
             }
             Primitive::Pmap(op) => {
-                self.expanded(x, |builder, x| expand::pmap(builder, op, x, types))
+                ensure!(
+                    op.processes == 1,
+                    "a pmap over a cluster holds only this process's part of its arrays; export \
+                     one over `.devices(..)`"
+                );
+                self.expanded(x, |builder, x| on_replicas(builder, op, x))
             }
             Primitive::Custom(op) => self.graph(&op.body, x),
             // StableHLO has no way to print.
@@ -138,6 +142,7 @@ impl Writer {
                 "compare"
             }
             Elementwise::Select => "select",
+            Elementwise::MulAdd => "fma",
             Elementwise::Convert(_) => "convert",
             Elementwise::Bitcast(_) => "bitcast_convert",
         };
@@ -224,43 +229,5 @@ impl Writer {
         let wide =
             self.single("dot_general", x, &attributes, &ty.with_dtype(ty.dtype.accumulator()));
         self.convert(&wide, ty.dtype)
-    }
-
-    /// A collective over all of the replicas.
-    fn collective(&mut self, op: &Collective, x: &[Value], ty: &Type) -> Result<Value> {
-        let count = op.lanes();
-        let first = *self.replicas.get_or_insert(count);
-        ensure!(first == count, "pmaps over {first} and {count} devices cannot be in one module");
-        let groups =
-            format!("replica_groups = dense<[[{}]]> : tensor<1x{count}xi64>", joined(0..count));
-        Ok(match op {
-            Collective::AxisIndex(_) => {
-                let index = self.single("replica_id", &[], "", &Type::scalar(DType::U32));
-                self.convert(&index, ty.dtype)
-            }
-            Collective::AllGather(_) => {
-                let row = self.reshape(&x[0], &x[0].ty.with_axis(0, 1).shape);
-                self.single(
-                    "all_gather",
-                    &[row],
-                    &format!("all_gather_dim = 0 : i64, {groups}"),
-                    ty,
-                )
-            }
-            Collective::Permute(_, pairs) => {
-                let rows = joined(pairs.iter().map(|(from, to)| format!("[{from}, {to}]")));
-                let table = format!("dense<[{rows}]> : tensor<{}x2xi64>", pairs.len());
-                self.single("collective_permute", x, &format!("source_target_pairs = {table}"), ty)
-            }
-            Collective::AllToAll(_) => {
-                let axes = "split_dimension = 0 : i64, concat_dimension = 0 : i64";
-                self.single(
-                    "all_to_all",
-                    x,
-                    &format!("{axes}, split_count = {count} : i64, {groups}"),
-                    ty,
-                )
-            }
-        })
     }
 }

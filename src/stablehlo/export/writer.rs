@@ -21,8 +21,8 @@ pub(super) struct Writer {
     values: usize,
     /// The functions that are finished.
     pub functions: Vec<String>,
-    /// How many devices the program's collectives span, once one is seen.
-    pub replicas: Option<usize>,
+    /// How many devices run the module.
+    pub replicas: usize,
 }
 
 pub(super) fn joined(items: impl IntoIterator<Item = impl Display>) -> String {

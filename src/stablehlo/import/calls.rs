@@ -1,18 +1,19 @@
 //! The functions of a module, and the operations that call something by name.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 use traxis_primitives::ops::UnaryOp;
 use traxis_primitives::{Atom, Type};
 
 use super::Site;
+use crate::random::threefry;
 use crate::stablehlo::names;
 use crate::stablehlo::text::{Attribute, MAX_DEPTH, Operation, Region};
 
 /// The most operations that `@main` may have once its calls are inlined.
 const MAX_OPERATIONS: usize = 1 << 21;
 
-/// Functions by name. Inlining `@main` is known to stay within the limits.
+/// Functions and meshes by name. Inlining `@main` is known to stay within the limits.
 pub(super) struct Functions<'a>(FxHashMap<&'a str, &'a Operation<'a>>);
 
 /// What inlining a region takes.
@@ -33,18 +34,25 @@ impl<'a> Functions<'a> {
     }
 
     fn add(&mut self, op: &'a Operation<'a>) -> Result<()> {
-        if op.name != "sdy.mesh" {
-            ensure!(op.name == "func.func" && op.regions.len() == 1, "expected a function here");
-            let name = op.word("sym_name")?;
-            ensure!(self.0.insert(name, op).is_none(), "@{name} is defined twice");
-        }
+        let is_function = op.name == "func.func" && op.regions.len() == 1;
+        ensure!(is_function || op.name == "sdy.mesh", "expected a function here");
+        let name = op.word("sym_name")?;
+        ensure!(self.0.insert(name, op).is_none(), "@{name} is defined twice");
         Ok(())
     }
 
     /// The function and its body.
     pub fn get(&self, name: &str) -> Result<(&'a Operation<'a>, &'a Region<'a>)> {
-        let function = self.0.get(name).with_context(|| format!("there is no function @{name}"))?;
+        let function = self.0.get(name).filter(|op| op.name == "func.func");
+        let function = function.with_context(|| format!("there is no function @{name}"))?;
         Ok((function, &function.regions[0]))
+    }
+
+    /// The size of each axis of a mesh, by its name.
+    pub fn mesh(&self, name: &str) -> Result<&'a Attribute<'a>> {
+        let mesh = self.0.get(name).and_then(|op| op.attribute("mesh"));
+        let mesh = mesh.filter(|mesh| matches!(mesh, Attribute::Dictionary(_)));
+        mesh.with_context(|| format!("there is no mesh @{name} with its devices in order"))
     }
 
     /// The cost of a region that lies `depth` deep, with each function measured once.
@@ -91,6 +99,7 @@ fn callee<'a>(op: &Operation<'a>) -> Option<&'a str> {
     match op.name {
         "func.call" => op.word("callee|0").ok(),
         "stablehlo.composite" => op.word("decomposition").ok(),
+        "stablehlo.custom_call" => op.word("called_computations").ok(),
         _ => None,
     }
 }
@@ -110,16 +119,24 @@ impl Site<'_> {
         if UnaryOp::ALL.iter().any(|&op| names::unary(op) == name) {
             return Ok(vec![self.elementwise(name)?]);
         }
+        if name == "chlo.top_k" {
+            return self.top_k();
+        }
         self.importer.call(self.builder, self.op.word("decomposition")?, &self.operands)
     }
 
     pub(super) fn custom_call(&mut self) -> Result<Vec<Atom>> {
         match self.op.word("call_target_name|0")? {
             "Sharding" | "annotate_device_placement" => Ok(self.operands.clone()),
-            name if name.starts_with("lapack_") || name.contains("solver_") => {
-                bail!("@{name}: factorisations and their solvers are not supported")
+            "ApproxTopK" => self.approximate_top_k(),
+            name if name.ends_with("_lgamma_ffi") => Ok(vec![self.elementwise("chlo.lgamma")?]),
+            name if name.ends_with("_digamma_ffi") => Ok(vec![self.elementwise("chlo.digamma")?]),
+            name if name.ends_with("_threefry2x32_ffi") => {
+                self.traced_all(|[first, second, x, y]| threefry([first, second], [x, y]))
             }
-            name => bail!("@{name} is code outside the program, which is not supported"),
+            name => self.routine(name)?.with_context(|| {
+                format!("@{name} is code outside the program, which is not supported")
+            }),
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use smallvec::smallvec;
-use traxis_primitives::ops::{Dot, Movement};
+use traxis_primitives::ops::{BinaryOp, CompareOp, Cumulative, Dot, Movement, ReduceOp};
 use traxis_primitives::{Atom, DType, Positions, Scalar};
 
 use super::Site;
-use super::shape::{ranking, transpose};
+use super::shape::{broadcast, ranking, transpose};
 use super::window::Window;
 use crate::stablehlo::text::Attribute;
 
@@ -25,7 +25,7 @@ fn layout(layout: &Attribute<'_>, letters: [&str; 2]) -> Option<Positions> {
 impl Site<'_> {
     /// The operands in the type that their products are summed in: the widest that is declared.
     fn factors(&mut self) -> Result<[Atom; 2]> {
-        let types = self.op.operand_types.iter().chain([self.result()?]).map(|ty| ty.dtype);
+        let types = self.op.operand_types.iter().take(2).chain([self.result()?]).map(|ty| ty.dtype);
         let widest = types.max_by_key(|dtype| (dtype.is_float(), dtype.bits()));
         let dtype = widest.filter(|&dtype| dtype != DType::Bool).unwrap_or(DType::I32);
         let [x, y] = self.take()?.map(|x| self.builder.convert(x, dtype));
@@ -52,6 +52,53 @@ impl Site<'_> {
         let dot = Dot { batch: self.paired_axes("batching")?, contracting, names: Vec::new() };
         let product = self.builder.single(dot, &[x, y])?;
         self.builder.convert(product, self.result()?.dtype)
+    }
+
+    /// A product in which runs of the left operand's ragged axis each belong to one group. It is
+    /// computed for every group, with the elements of the others as zeros.
+    pub(super) fn ragged_dot(&mut self) -> Result<Atom> {
+        let [x, y, sizes] = self.take()?;
+        self.operands = vec![x, y];
+        let ([x, y], op) = (self.factors()?, self.op);
+        let (batch, contracting) =
+            (self.paired_axes("batching")?, self.paired_axes("contracting")?);
+        let (ragged, ty) = (op.size("lhs_ragged_dimensions")?, self.builder.type_of(x));
+        let (dot, dtype) = (Dot { batch, contracting, names: Vec::new() }, self.result()?.dtype);
+        let builder = &mut *self.builder;
+        if dot.batch[0].contains(&ragged) {
+            let product = builder.single(dot, &[x, y])?;
+            return builder.convert(product, dtype);
+        }
+
+        // The sizes may differ along the batch axes, and those of the ragged one's kind before it.
+        let kind = dot.groups(0, ty.rank()).into_iter().find(|axes| axes.contains(&ragged));
+        let earlier =
+            kind.context("it has no such axis")?.into_iter().take_while(|&it| it != ragged);
+        let last =
+            builder.type_of(sizes).rank().checked_sub(1).context("its sizes have no axis")?;
+        let axes = dot.batch[0].iter().copied().chain(earlier).take(last).map(|axis| axis + 1);
+        let axes: Positions = axes.chain([0]).collect();
+        let count = builder.type_of(sizes).shape[last];
+        let ends = Cumulative { op: ReduceOp::Sum, axis: last, reverse: false };
+        let (ends, shape) = (builder.single(ends, &[sizes])?, ty.with_axis(0, count).shape);
+        let places = builder.iota(builder.type_of(sizes).dtype, &shape, ragged + 1)?;
+        let starts = builder.binary(BinaryOp::Sub, ends, sizes)?;
+        let mut x = builder.insert_axis(x, 0, count)?;
+        for (comparison, bounds) in [(CompareOp::Ge, starts), (CompareOp::Lt, ends)] {
+            let bounds = broadcast(builder, bounds, &shape, axes.clone())?;
+            let is_inside = builder.compare(comparison, places, bounds)?;
+            x = builder.select(is_inside, x, Scalar::zero(ty.dtype).into())?;
+        }
+
+        let (mut dot, groups) = (dot.with_axis(0, 0), op.sizes("rhs_group_dimensions")?);
+        let batch_rank = dot.batch[0].len();
+        dot.contracting[0].extend(groups.iter().map(|_| 0));
+        dot.contracting[1].extend(groups.clone());
+        let mut product = builder.single(dot, &[x, y])?;
+        if groups.is_empty() {
+            product = builder.move_axis(product, batch_rank, 0)?;
+        }
+        builder.convert(product, dtype)
     }
 
     pub(super) fn convolution(&mut self) -> Result<Atom> {

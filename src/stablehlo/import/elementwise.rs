@@ -6,10 +6,8 @@ use traxis_primitives::{Atom, DType};
 use traxis_transforms::total_order;
 
 use super::{Site, apply_at_each, special};
-use crate::array::Abstract;
+use crate::Array;
 use crate::stablehlo::names;
-use crate::tree::{Flat, Structure};
-use crate::{Array, trace};
 
 impl Site<'_> {
     pub(super) fn elementwise(&mut self, name: &str) -> Result<Atom> {
@@ -19,6 +17,8 @@ impl Site<'_> {
             "stablehlo.multiply" if dtype == DType::Bool => BinaryOp::And.into(),
             "stablehlo.select" => Elementwise::Select,
             "stablehlo.convert" => Elementwise::Convert(self.result()?.dtype),
+            "stablehlo.fma" => Elementwise::MulAdd,
+            "stablehlo.log2" => UnaryOp::Log2.into(),
             "chlo.tan" => UnaryOp::Tan.into(),
             "stablehlo.power" if dtype.is_integer() => return self.traced(|[x, y]| x.pow(y)),
             "stablehlo.shift_right_logical" => return self.shift_right(dtype, dtype.unsigned()),
@@ -43,7 +43,7 @@ impl Site<'_> {
             "stablehlo.bitcast_convert" => self.bitcast(),
             "stablehlo.reduce_precision" if dtype.is_float() => self.reduce_precision(),
             "stablehlo.clamp" => self.traced(|[low, x, high]| x.maximum(low).minimum(high)),
-            "stablehlo.fma" => self.widened(|[x, y, z]| x * y + z),
+            "stablehlo.exp2" => self.widened(|[x]| x.full_like(2).pow(x)),
             "stablehlo.is_finite" => self.traced(|[x]| x.is_finite()),
             "stablehlo.real" | "chlo.conj" => self.traced(|[x]| x),
             "stablehlo.imag" => self.traced(|[x]| x.zeros_like()),
@@ -55,18 +55,6 @@ impl Site<'_> {
             "chlo.polygamma" => self.widened(|[n, x]| special::polygamma(n, x)),
             _ => bail!("this operation is unknown, or is not supported on these types"),
         }
-    }
-
-    /// Builds `function` of the operands, written in the array language.
-    fn traced<const N: usize>(&mut self, function: impl Fn([Array; N]) -> Array) -> Result<Atom> {
-        let operands = self.take::<N>()?;
-        let leaves = operands.map(|x| Abstract { ty: self.builder.type_of(x), weak: false });
-        let body =
-            |flat: Flat| Ok(Flat::of(&function(std::array::from_fn(|at| flat.leaves[at].clone()))));
-        let traced = trace::at(self.builder.source, || {
-            trace::trace(&Structure::default(), &leaves, Vec::new(), &body)?.closed()
-        });
-        Ok(self.builder.inline(&traced?, &operands)?[0])
     }
 
     /// [`Self::traced`] in 32 bits or more.

@@ -163,7 +163,7 @@ impl Site<'_> {
         if ty.size() == 0 {
             return Ok(arrays.to_vec());
         }
-        let (builder, unique) = (&mut *self.builder, self.op.size_or("unique_indices", 0)? != 0);
+        let (builder, unique) = (&mut *self.builder, self.op.flag("unique_indices")?);
         if let (Some(op), 1) = (update_op(&function), count) {
             let scatter = Scatter { coordinates, op, unique };
             return Ok(vec![builder.single(scatter, &[values, indices].concat())?]);

@@ -4,11 +4,17 @@
 //! a wrong program is an error at its own line.
 
 mod calls;
+mod collective;
 mod control;
 mod dense;
+mod devices;
 mod elementwise;
 mod indexing;
+mod linalg;
+mod normalize;
+mod random;
 mod reduce;
+mod running;
 mod shape;
 mod special;
 mod window;
@@ -16,35 +22,33 @@ mod window;
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
-use traxis_primitives::{Atom, Builder, Graph, NamedAxis, Primitive, Source, Tuple, Type};
-use traxis_transforms::{Map, simplify, vmap};
+use traxis_primitives::{Atom, Builder, Graph, Primitive, Source, Tuple, Type};
+use traxis_transforms::simplify;
 
-use super::names::REPLICATED;
 use super::text::{Name, Operation, Region, error_at};
+use crate::array::Abstract;
+use crate::tree::{Flat, Structure};
+use crate::{Array, Tree, trace};
 use calls::Functions;
+use devices::Mesh;
 
 /// The values in sight.
 type Scope<'a> = FxHashMap<Name<'a>, Atom>;
 
 /// The graph of the module's `@main`.
 pub(super) fn import(module: &Operation<'_>, source: Source) -> Result<Graph> {
-    let functions = Functions::new(module)?;
-    let count = module.size_or("mhlo.num_replicas", 1).map_err(|error| module.blame(error))?;
-    let replicas = module.attribute(REPLICATED).map(|_| NamedAxis::new("replica", count));
-    let importer = Importer { functions, replicas };
-    let (main, body) = importer.functions.get("main")?;
+    let functions = &Functions::new(module)?;
+    let mesh = Mesh::of_replicas(module).map_err(|error| module.blame(error))?;
+    let (importer, (main, body)) = (Importer { functions, mesh }, functions.get("main")?);
     let types = body.parameters.iter().map(|(_, ty)| ty.clone());
     let graph = Builder::new(source).nested(types, |builder, x| importer.call(builder, "main", x));
-    let graph = graph.map_err(|error| main.blame(error))?;
-    let Some(axis) = &importer.replicas else { return Ok(graph) };
-    let (in_axes, out_axes) = (vec![None; graph.inputs().len()], vec![None; graph.outputs().len()]);
-    vmap(&graph, &Map { axis, in_axes: &in_axes, out_axes: &out_axes, source })
+    let graph = graph.and_then(|graph| importer.mesh.join_replicas(module, graph, source));
+    graph.map_err(|error| main.blame(error))
 }
 
 struct Importer<'a> {
-    functions: Functions<'a>,
-    /// The axis that collectives act on, in a module that traxis exported.
-    replicas: Option<NamedAxis>,
+    functions: &'a Functions<'a>,
+    mesh: Mesh,
 }
 
 fn check_types(what: &str, actual: &[Type], declared: &[Type]) -> Result<()> {
@@ -72,15 +76,13 @@ impl<'a> Importer<'a> {
     ) -> Result<Vec<Atom>> {
         let (names, types): (Vec<_>, Vec<_>) = region.parameters.iter().cloned().unzip();
         check_types("the arguments", &builder.types_of(arguments), &types)?;
-        scope.extend(names.into_iter().map(|name| (name, 0)).zip(arguments.iter().copied()));
+        scope.extend(names.into_iter().zip(arguments.iter().copied()));
         for op in &region.operations {
             let results = self.apply(builder, op, &scope).map_err(|error| op.blame(error))?;
             if op.name == "func.return" {
                 return Ok(results);
             }
-            let names =
-                op.results.iter().flat_map(|&(name, n)| (0..n).map(move |part| (name, part)));
-            scope.extend(names.zip(results));
+            scope.extend(op.results.iter().copied().zip(results));
         }
         bail!("its body does not end in a return")
     }
@@ -92,8 +94,7 @@ impl<'a> Importer<'a> {
         scope: &Scope<'_>,
     ) -> Result<Vec<Atom>> {
         let operand = |&(name, offset): &(Name<'_>, usize)| {
-            let part = if name.1 == 0 { String::new() } else { format!("#{}", name.1) };
-            let undefined = || error_at(offset, format!("%{}{part} is not defined", name.0));
+            let undefined = || error_at(offset, format!("{name} is not defined"));
             scope.get(&name).copied().ok_or_else(undefined)
         };
         let operands = op.operands.iter().map(operand).collect::<Result<Vec<_>>>()?;
@@ -124,9 +125,25 @@ impl<'a> Site<'a> {
             }
             "stablehlo.composite" => self.composite(),
             "stablehlo.custom_call" => self.custom_call(),
-            "stablehlo.optimization_barrier" | "sdy.sharding_constraint" => {
-                Ok(self.operands.clone())
+            "stablehlo.optimization_barrier"
+            | "stablehlo.tuple"
+            | "sdy.sharding_constraint"
+            | "sdy.reshard" => Ok(self.operands.clone()),
+            "stablehlo.get_tuple_element" => {
+                let leaves = self.operands.iter().skip(self.op.size("first_leaf")?);
+                Ok(leaves.take(self.op.result_types.len()).copied().collect())
             }
+            "sdy.manual_computation" => self.manual_computation(),
+            "stablehlo.all_reduce"
+            | "stablehlo.all_gather"
+            | "stablehlo.all_to_all"
+            | "stablehlo.reduce_scatter"
+            | "stablehlo.collective_broadcast" => self.collective(),
+            "stablehlo.batch_norm_inference"
+            | "stablehlo.batch_norm_training"
+            | "stablehlo.batch_norm_grad" => self.batch_norm(),
+            "stablehlo.rng_bit_generator" => self.random_bits(),
+            "chlo.scan" => self.scan(),
             "stablehlo.while" => self.repeat(),
             "stablehlo.case" | "stablehlo.if" => self.branch(),
             "stablehlo.reduce" => self.reduce(),
@@ -157,9 +174,10 @@ impl<'a> Site<'a> {
             "stablehlo.convolution" => self.convolution(),
             "stablehlo.select_and_scatter" => self.select_and_scatter(),
             "stablehlo.map" => self.map(),
-            "stablehlo.replica_id" => self.replica_id(),
-            "stablehlo.all_gather" => self.all_gather(),
-            "stablehlo.all_to_all" => self.all_to_all(),
+            "chlo.ragged_dot" => self.ragged_dot(),
+            "stablehlo.cholesky" => self.cholesky(),
+            "stablehlo.triangular_solve" => self.triangular_solve(),
+            "stablehlo.replica_id" | "stablehlo.partition_id" => self.device_number(),
             "stablehlo.collective_permute" => self.collective_permute(),
             name => self.elementwise(name),
         }
@@ -172,6 +190,19 @@ impl<'a> Site<'a> {
             .try_into()
             .ok()
             .with_context(|| format!("it takes {N} operands, not {count}"))
+    }
+
+    /// Builds `function` of the operands, written in the array language.
+    fn traced_all<const N: usize, O: Tree>(
+        &mut self,
+        function: impl Fn([Array; N]) -> O,
+    ) -> Result<Vec<Atom>> {
+        let operands = self.take()?;
+        traced(self.builder, operands, function)
+    }
+
+    fn traced<const N: usize>(&mut self, function: impl Fn([Array; N]) -> Array) -> Result<Atom> {
+        Ok(self.traced_all(function)?[0])
     }
 
     /// The declared type of the first result.
@@ -242,4 +273,20 @@ fn apply_at_each(
         operands.iter().map(|&x| Type::scalar(builder.type_of(x).dtype)).collect();
     check_types("its region's arguments", &scalars, &function.input_types())?;
     builder.inline(function, operands)?.into_iter().map(|x| builder.stretch(x, shape)).collect()
+}
+
+/// Builds the leaves of `function` of `operands`, which is written in the array language.
+fn traced<const N: usize, O: Tree>(
+    builder: &mut Builder,
+    operands: [Atom; N],
+    function: impl Fn([Array; N]) -> O,
+) -> Result<Vec<Atom>> {
+    let leaves = operands.map(|x| Abstract { ty: builder.type_of(x), weak: false });
+    let body = |flat: Flat| {
+        Flat::of(&function(std::array::from_fn(|at| flat.leaves[at].clone()))).narrowed()
+    };
+    let graph = trace::at(builder.source, || {
+        trace::trace(&Structure::default(), &leaves, Vec::new(), &body)?.closed()
+    });
+    builder.inline(&graph?, &operands)
 }

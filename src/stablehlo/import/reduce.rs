@@ -1,13 +1,14 @@
 //! Reductions and sorts, whose regions are functions of scalars.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use traxis_primitives::ops::{
-    BinaryOp, CompareOp, Elementwise, Extreme, Fold, Monoid, Order, ReduceOp, Sort, SortBy, TopK,
+    BinaryOp, CompareOp, Elementwise, Extreme, Fold, Monoid, Order, ReduceOp, Sort, SortBy, Span,
+    TopK,
 };
 use traxis_primitives::{
     Atom, Axes, Axis, Builder, DType, Graph, Primitive, Scalar, Type, check_axes,
 };
-use traxis_transforms::{take_along, total_order};
+use traxis_transforms::{simplify, take_along, total_order};
 
 use super::{Site, apply_at_each, check_types};
 
@@ -47,6 +48,41 @@ pub(super) fn fold(
         .into_vec())
 }
 
+/// Reduces the first axis of `x`, which is not empty, by a function whose identity is not given.
+pub(super) fn reduce_some(builder: &mut Builder, function: &Graph, x: Atom) -> Result<Atom> {
+    let [ty] = &function.output_types()[..] else { bail!("its region must give one result") };
+    check_types("its region's parameters", &function.input_types(), &[ty.clone(), ty.clone()])?;
+    let x = builder.convert(x, ty.dtype)?;
+    match binary_op(function).and_then(|op| reduce_op(op, ty.dtype)) {
+        Some(op) => builder.reduce(op, x, &[0]),
+        None => Ok(fold_without_identity(builder, function, &[x], &[0])?[0]),
+    }
+}
+
+/// Folds tuples that have a flag first, which is false only in the identity.
+fn fold_without_identity(
+    builder: &mut Builder,
+    function: &Graph,
+    inputs: &[Atom],
+    axes: &[usize],
+) -> Result<Vec<Atom>> {
+    let tuple = [vec![Type::scalar(DType::Bool)], function.output_types()].concat();
+    let combine = builder.nested([&tuple[..], &tuple].concat(), |builder, inputs| {
+        let (one, other) = inputs.split_at(tuple.len());
+        let both = builder.inline(function, &[&one[1..], &other[1..]].concat())?;
+        let mut results = vec![builder.binary(BinaryOp::Or, one[0], other[0])?];
+        for (part, both) in (1..).zip(both) {
+            let with_one = builder.select(other[0], both, one[part])?;
+            results.push(builder.select(one[0], with_one, other[part])?);
+        }
+        Ok(results)
+    })?;
+    let flags = builder.full(&builder.type_of(inputs[0]).shape, Scalar::from(true))?;
+    let identity = tuple.iter().map(|ty| Scalar::zero(ty.dtype)).collect();
+    let inputs = [&[flags], inputs].concat();
+    Ok(fold(builder, combine, identity, &inputs, axes)?.split_off(1))
+}
+
 /// What `reduce` and `reduce_window` share, with the values in the types of the function.
 pub(super) struct Reducer {
     function: Graph,
@@ -79,28 +115,9 @@ impl Reducer {
             (None, Some(identity)) => {
                 return fold(builder, self.function, identity, &self.inputs, axes);
             }
-            (None, None) => self.fold_without_identity(builder, axes)?,
+            (None, None) => fold_without_identity(builder, &self.function, &self.inputs, axes)?,
         };
         apply_at_each(builder, &self.function, &[self.initial, totals].concat(), &shape)
-    }
-
-    /// Folds tuples that have a flag first, which is false only in the identity.
-    fn fold_without_identity(&self, builder: &mut Builder, axes: &[usize]) -> Result<Vec<Atom>> {
-        let tuple = [vec![Type::scalar(DType::Bool)], self.function.output_types()].concat();
-        let combine = builder.nested([&tuple[..], &tuple].concat(), |builder, inputs| {
-            let (one, other) = inputs.split_at(tuple.len());
-            let both = builder.inline(&self.function, &[&one[1..], &other[1..]].concat())?;
-            let mut results = vec![builder.binary(BinaryOp::Or, one[0], other[0])?];
-            for (part, both) in (1..).zip(both) {
-                let with_one = builder.select(other[0], both, one[part])?;
-                results.push(builder.select(one[0], with_one, other[part])?);
-            }
-            Ok(results)
-        })?;
-        let flags = builder.full(&builder.type_of(self.inputs[0]).shape, Scalar::from(true))?;
-        let identity = tuple.iter().map(|ty| Scalar::zero(ty.dtype)).collect();
-        let inputs = [&[flags], &self.inputs[..]].concat();
-        Ok(fold(builder, combine, identity, &inputs, axes)?.split_off(1))
     }
 }
 
@@ -132,21 +149,37 @@ impl Site<'_> {
 
     pub(super) fn sort(&mut self) -> Result<Vec<Atom>> {
         let [less] = self.scalar_functions()?;
-        let scalars: Vec<_> =
-            self.op.operand_types.iter().map(|ty| Type::scalar(ty.dtype)).collect();
+        let axis = self.op.integers("dimension")?.first().copied().unwrap_or(-1);
+        self.sorted(&less, &self.operands.clone(), axis)
+    }
+
+    /// What XLA approximates on a TPU, computed exactly. The initial values follow the arrays.
+    pub(super) fn approximate_top_k(&mut self) -> Result<Vec<Atom>> {
+        let (op, arrays) = (self.op, self.operands[..self.operands.len() / 2].to_vec());
+        let (name, axis) = (op.word("called_computations")?, op.size("reduction_dim")?);
+        let types = self.builder.types_of(&arrays);
+        let scalars = types.iter().flat_map(|ty| [ty.dtype; 2].map(Type::scalar));
+        let precedes = self.builder.nested(scalars, |it, x| self.importer.call(it, name, x))?;
+        let sorted = self.sorted(&simplify(&precedes)?, &arrays, axis as i64)?;
+        let best = Span::new(0, self.result()?.shape[axis]);
+        sorted.into_iter().map(|x| self.builder.slice_axis(x, axis, best)).collect()
+    }
+
+    fn sorted(&mut self, less: &Graph, operands: &[Atom], axis: i64) -> Result<Vec<Atom>> {
+        let types = self.builder.types_of(operands);
+        let scalars: Vec<_> = types.iter().map(|ty| Type::scalar(ty.dtype)).collect();
         // StableHLO interleaves the parts of the two elements.
         let comparator =
             self.builder.nested([&scalars[..], &scalars].concat(), |builder, inputs| {
                 let (x, y) = inputs.split_at(scalars.len());
                 let interleaved: Vec<_> = x.iter().zip(y).flat_map(|(&x, &y)| [x, y]).collect();
-                apply_at_each(builder, &less, &interleaved, &[])
+                apply_at_each(builder, less, &interleaved, &[])
             })?;
-        let axis = self.op.integers("dimension")?.first().copied().unwrap_or(-1);
         let position = crate::ops::position(axis as isize, self.result()?.rank());
         let axis = position.with_context(|| format!("axis {axis} is out of range"))?;
         // Stable whether or not it is asked for, so that all devices agree.
         let sort = Sort { axis, stable: true, by: SortBy::Comparator(comparator.into()) };
-        Ok(self.builder.apply(Order::Sort(sort), &self.operands)?.into_vec())
+        Ok(self.builder.apply(Order::Sort(sort), operands)?.into_vec())
     }
 
     /// Floats are ranked by their total order, in which zeros and NaNs have signs.

@@ -29,6 +29,18 @@ pub(super) fn transpose(builder: &mut Builder, x: Atom, permutation: &[usize]) -
     builder.movement(Movement::Transpose { permutation: permutation.into() }, x)
 }
 
+/// `x` stretched to `shape`, with its axes at the positions `axes`, which are in any order.
+pub(super) fn broadcast(
+    builder: &mut Builder,
+    x: Atom,
+    shape: &[usize],
+    mut axes: Positions,
+) -> Result<Atom> {
+    let x = transpose(builder, x, &ranking(&axes))?;
+    axes.sort();
+    builder.broadcast(x, shape, &axes)
+}
+
 /// The positions of `values` from the least to the greatest, which for a permutation is its inverse.
 pub(super) fn ranking(values: &[usize]) -> Positions {
     let mut order: Positions = (0..values.len()).collect();
@@ -53,10 +65,9 @@ impl Site<'_> {
     }
 
     pub(super) fn broadcast(&mut self) -> Result<Atom> {
-        let ([x], mut axes) = (self.take()?, self.op.sizes("dims|broadcast_dimensions")?);
-        let x = transpose(self.builder, x, &ranking(&axes))?;
-        axes.sort();
-        self.builder.broadcast(x, &self.result()?.shape, &axes)
+        let ([x], axes) = (self.take()?, self.op.sizes("dims|broadcast_dimensions")?);
+        let shape = &self.result()?.shape;
+        broadcast(self.builder, x, shape, axes)
     }
 
     pub(super) fn reshape(&mut self) -> Result<Atom> {

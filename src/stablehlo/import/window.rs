@@ -6,6 +6,7 @@ use traxis_primitives::{Atom, Builder, DType, Scalar, Shape, Type};
 
 use super::indexing::{scatter_in_turn, update_op};
 use super::reduce::fold;
+use super::running::cumulative;
 use super::shape::pad;
 use super::{Site, apply_at_each};
 use crate::stablehlo::index_dtype;
@@ -84,9 +85,8 @@ impl Site<'_> {
         if let (Some((op, true)), Some((axis, reverse))) =
             (reducer.primitive(), window.prefixes(&ty.shape))
         {
-            return Ok(vec![
-                self.builder.single(Cumulative { op, axis, reverse }, &reducer.inputs)?,
-            ]);
+            let running = Cumulative { op, axis, reverse };
+            return Ok(vec![cumulative(self.builder, running, reducer.inputs[0])?]);
         }
         for (x, &fill) in reducer.inputs.iter_mut().zip(&reducer.initial) {
             *x = window.slide(self.builder, *x, fill)?;

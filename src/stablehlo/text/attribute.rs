@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Attribute;
 use super::cursor::Cursor;
-use super::syntax::Attributes;
+use super::syntax::{Attributes, Declared};
 
 impl<'a> Cursor<'a> {
     /// Entries `name = value` or `name`, up to and including `close`.
@@ -31,19 +31,17 @@ impl<'a> Cursor<'a> {
             Some('{') => {
                 this.expect("{").and_then(|()| this.dictionary("}").map(Attribute::Dictionary))
             }
+            Some('<') if this.sees("<@") => this.sharding(),
             Some('<') => this.skip_brackets().map(|()| Attribute::Other),
             Some('(') => {
                 this.types()?;
                 this.expect("->")?;
-                Ok(Attribute::Returns(if this.sees("(") {
-                    this.types()?
-                } else {
-                    vec![this.ty()?]
-                }))
+                Ok(Attribute::Returns(Declared::leaves(&this.some_types()?)))
             }
             Some('-' | '0'..='9') => {
                 let text = this.take_while(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
-                Ok(text.parse().map_or(Attribute::Other, Attribute::Integer))
+                let float = || text.parse().map_or(Attribute::Other, Attribute::Float);
+                Ok(text.parse().map_or_else(|_| float(), Attribute::Integer))
             }
             _ => this.named_attribute(),
         })
@@ -63,9 +61,47 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// What `read` makes of the start of the angle brackets that are next, or else `Other`.
+    fn leading(&mut self, read: fn(&mut Self) -> Result<Attribute<'a>>) -> Result<Attribute<'a>> {
+        let start = self.offset;
+        let attribute = self.expect("<").and_then(|()| read(self)).unwrap_or(Attribute::Other);
+        self.offset = start;
+        self.skip_brackets().map(|()| attribute)
+    }
+
+    /// `<@mesh, [{"a", ?}, {}]>`: the mesh, and the axes of it that cut each axis of an array.
+    fn sharding(&mut self) -> Result<Attribute<'a>> {
+        self.leading(|this| {
+            this.expect("@")?;
+            let mesh = Attribute::Word(this.word("a mesh")?);
+            [",", "["].into_iter().try_for_each(|token| this.expect(token))?;
+            let name = |this: &mut Self| {
+                Ok((if this.eat("?") { "?" } else { this.word("an axis")? }, Attribute::Other))
+            };
+            let axes = this.list("]", |this| {
+                this.expect("{")?;
+                this.list("}", name).map(Attribute::Dictionary)
+            })?;
+            Ok(Attribute::Dictionary(vec![("mesh", mesh), ("axes", Attribute::List(axes))]))
+        })
+    }
+
+    /// `<["a"=2, "b"=4]>`, unless it goes on to put its devices in another order.
+    pub fn mesh(&mut self) -> Result<Attribute<'a>> {
+        self.leading(|this| {
+            this.expect("[")?;
+            let axes = this.list("]", |this| {
+                let name = this.word("an axis")?;
+                this.expect("=")?;
+                Ok((name, Attribute::Integer(this.count()? as i64)))
+            })?;
+            this.expect(">").map(|()| Attribute::Dictionary(axes))
+        })
+    }
+
     fn named_attribute(&mut self) -> Result<Attribute<'a>> {
         if self.sees("dense<") || self.sees("dense_resource<") {
-            return self.dense().map(Attribute::Dense);
+            return self.dense();
         }
         let _has_sigil = self.eat("@") || self.eat("#") || self.eat("!");
         let word = self.word("an attribute")?;
@@ -75,12 +111,24 @@ impl<'a> Cursor<'a> {
                 self.eat(":");
                 Attribute::List(self.list(">", Self::attribute)?)
             }
-            "stablehlo.gather" | "stablehlo.scatter" | "stablehlo.dot" if self.eat("<") => {
+            "stablehlo.gather"
+            | "stablehlo.scatter"
+            | "stablehlo.dot"
+            | "chlo.ragged_dot"
+            | "stablehlo.replica_group_mesh_axes"
+            | "stablehlo.axis_ref"
+                if self.eat("<") =>
+            {
                 Attribute::Dictionary(self.dictionary(">")?)
             }
-            "stablehlo.conv" if self.eat("<") => {
-                let layouts = self.lists()?;
-                self.expect(">").map(|()| layouts)?
+            "sdy.mesh" if self.sees("<") => self.mesh()?,
+            "sdy" if self.eat("<manual_axes") => {
+                let axes = self.attribute()?;
+                self.expect(">").map(|()| axes)?
+            }
+            "stablehlo.conv" | "sdy.sharding_per_value" if self.eat("<") => {
+                let lists = self.lists()?;
+                self.expect(">").map(|()| lists)?
             }
             "stablehlo" if self.eat("<") => {
                 self.word("the name of an enum")?;

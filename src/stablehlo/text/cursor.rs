@@ -4,6 +4,7 @@ use anyhow::{Error, Result};
 use rustc_hash::FxHashMap;
 use traxis_primitives::{DType, Shape, Type};
 
+use super::syntax::Declared;
 use super::{MAX_DEPTH, error_at};
 use crate::stablehlo::names;
 
@@ -176,12 +177,11 @@ impl<'a> Cursor<'a> {
     }
 
     fn refuse_type(&self) -> Result<()> {
-        const REFUSED: [(&str, &str); 6] = [
+        const REFUSED: [(&str, &str); 5] = [
             ("?", "dynamic shapes"),
             ("*", "dynamic shapes"),
             ("complex<", "complex numbers"),
             ("!quant", "quantised types"),
-            ("tuple<", "tuples"),
             ("!stablehlo.token", "tokens, and the effects that they order,"),
         ];
         match REFUSED.iter().find(|(start, _)| self.sees(start)) {
@@ -190,21 +190,34 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// Types in parentheses, where each may have attributes, or else with only commas between.
-    pub fn types(&mut self) -> Result<Vec<Type>> {
-        if self.eat("(") {
-            return self.list(")", Self::annotated_type);
+    fn declared(&mut self) -> Result<Declared> {
+        match self.eat("tuple<") {
+            true => self.nested(|this| this.list(">", Self::declared)).map(Declared::Tuple),
+            false => self.ty().map(Declared::Tensor),
         }
-        let mut types = vec![self.ty()?];
-        while self.eat(",") {
-            types.push(self.ty()?);
+    }
+
+    /// The types in parentheses, where each may have attributes, or else one type.
+    pub fn some_types(&mut self) -> Result<Vec<Declared>> {
+        if self.eat("(") {
+            self.list(")", Self::annotated_type)
+        } else {
+            Ok(vec![self.declared()?])
+        }
+    }
+
+    /// The same, or else types with only commas between.
+    pub fn types(&mut self) -> Result<Vec<Declared>> {
+        let (is_bare, mut types) = (!self.sees("("), self.some_types()?);
+        while is_bare && self.eat(",") {
+            types.push(self.declared()?);
         }
         Ok(types)
     }
 
     /// A type, less the attributes and location after it.
-    pub fn annotated_type(&mut self) -> Result<Type> {
-        let ty = self.ty()?;
+    pub fn annotated_type(&mut self) -> Result<Declared> {
+        let ty = self.declared()?;
         if self.sees("{") {
             self.skip_brackets()?;
         }

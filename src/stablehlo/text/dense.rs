@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use traxis_primitives::{DType, Scalar, Tensor, Type};
 
 use super::cursor::Cursor;
-use super::error_at;
+use super::{Attribute, error_at};
 
 /// The most elements that a constant may list.
 const MAX_LISTED: usize = 1 << 28;
@@ -32,8 +32,8 @@ impl Dense {
 }
 
 impl<'a> Cursor<'a> {
-    /// A constant and its type.
-    pub(super) fn dense(&mut self) -> Result<Dense> {
+    /// A constant and its type. One of indices is a layout, which changes no result.
+    pub(super) fn dense(&mut self) -> Result<Attribute<'a>> {
         let is_resource = self.eat("dense_resource<");
         self.eat("dense<");
         let start = self.offset;
@@ -42,18 +42,24 @@ impl<'a> Cursor<'a> {
         let literal = self.advance(length?).trim_end();
         self.expect(">")?;
         self.expect(":")?;
+        if self.rest().split_once('>').is_some_and(|(ty, _)| ty.ends_with("index")) {
+            return self.attribute();
+        }
         let ty = self.ty()?;
+        let constant = |elements| Attribute::Dense(Dense::new(&ty, elements));
         if literal.starts_with('[') {
-            return lists(literal, &ty, start).map(|elements| Dense::new(&ty, elements));
+            return lists(literal, &ty, start).map(constant);
         }
         let string = literal.strip_prefix("\"0x").and_then(|rest| rest.strip_suffix('"'));
         let elements = match string {
             _ if is_resource => self.resource(literal).and_then(|digits| hexadecimal(digits, &ty)),
             Some(digits) => hexadecimal(digits, &ty),
             None if literal.is_empty() && ty.size() == 0 => Ok(Vec::new()),
-            None => scalar(literal, ty.dtype).map(|value| vec![value]),
+            None => scalar(literal, ty.dtype)
+                .map(|value| vec![value])
+                .with_context(|| not_a_value(literal, ty.dtype)),
         };
-        Ok(Dense::new(&ty, elements.map_err(|error| error_at(start, error))?))
+        elements.map(constant).map_err(|error| error_at(start, error))
     }
 
     /// The digits of an entry `name: "0x..."` at the end of the text, less those of its alignment.
@@ -77,25 +83,29 @@ fn check_listed(ty: &Type) -> Result<()> {
 }
 
 /// A number, where a hexadecimal float is its bits.
-fn scalar(text: &str, dtype: DType) -> Result<Scalar> {
+#[inline]
+fn scalar(text: &str, dtype: DType) -> Option<Scalar> {
     let integer = || {
-        let (is_negative, size) = text.strip_prefix('-').map_or((false, text), |size| (true, size));
+        // Signs are as good as random, so nothing branches on them.
+        let is_negative = text.starts_with('-');
+        let size = &text[usize::from(is_negative)..];
         let size =
             size.strip_prefix("0x").map_or_else(|| size.parse(), |x| u64::from_str_radix(x, 16));
-        let value = if is_negative { -i128::from(size.ok()?) } else { size.ok()?.into() };
+        let value = i128::from(size.ok()?) * (1 - 2 * i128::from(is_negative));
         // MLIR's integer types take either reading of their bits.
         let fits = (-(1 << (dtype.bits() - 1))..1 << dtype.bits()).contains(&value);
         fits.then(|| Scalar::from_bits(dtype, value as u64))
     };
-    let value = match dtype {
+    match dtype {
         DType::Bool if matches!(text, "true" | "false") => Some((text == "true").into()),
         _ if !dtype.is_float() || text.starts_with("0x") => integer(),
         DType::F32 => text.parse::<f32>().ok().map(Scalar::from),
         _ => text.parse().ok().map(|value| Scalar::float(dtype, value)),
-    };
-    value.with_context(|| {
-        format!("{:?} is not a value of {dtype}", &text[..text.floor_char_boundary(24)])
-    })
+    }
+}
+
+fn not_a_value(text: &str, dtype: DType) -> String {
+    format!("{:?} is not a value of {dtype}", &text[..text.floor_char_boundary(24)])
 }
 
 /// The elements of nested lists, which start at the byte `start` of the text.
@@ -118,8 +128,10 @@ fn lists(literal: &str, ty: &Type, start: usize) -> Result<Vec<Scalar>> {
             _ if is_mark(byte) => true,
             _ => {
                 length = bytes[at..].iter().position(is_mark).unwrap_or(bytes.len() - at);
-                let value = scalar(&literal[at..at + length], ty.dtype);
-                elements.push(value.map_err(|error| error_at(start + at, error))?);
+                let text = &literal[at..at + length];
+                let invalid = || error_at(start + at, not_a_value(text, ty.dtype));
+                elements.push(scalar(text, ty.dtype).ok_or_else(invalid)?);
+                length += if bytes[at + length..].starts_with(b", ") { 2 } else { 0 };
                 open.last_mut().map(|count| *count += 1).is_some() && open.len() == ty.rank()
             }
         };
@@ -133,16 +145,16 @@ fn lists(literal: &str, ty: &Type, start: usize) -> Result<Vec<Scalar>> {
 
 /// The elements, or the one that stands for all, whose little-endian bytes have these digits.
 fn hexadecimal(digits: &str, ty: &Type) -> Result<Vec<Scalar>> {
-    let byte = |pair: &[u8]| {
-        let digit = |at: usize| char::from(*pair.get(at)?).to_digit(16);
-        Some((digit(0)? << 4 | digit(1)?) as u8)
-    };
     let (dtype, length) = (ty.dtype, digits.len() / 2);
     if length != dtype.size() {
         check_listed(ty)?;
     }
-    let bytes: Option<Vec<u8>> = digits.as_bytes().chunks(2).map(byte).collect();
-    let bytes = bytes.context("this string is not of pairs of hexadecimal digits")?;
+    // With no branch on a digit, both passes vectorise.
+    let (pairs, rest) = digits.as_bytes().as_chunks();
+    let is_valid = digits.bytes().fold(rest.is_empty(), |all, x| all & x.is_ascii_hexdigit());
+    ensure!(is_valid, "this string is not of pairs of hexadecimal digits");
+    let value = |digit: u8| (digit & 15) + 9 * (digit >> 6);
+    let bytes: Vec<u8> = pairs.iter().map(|&[high, low]| value(high) << 4 | value(low)).collect();
     let element = |bytes: &[u8]| {
         Scalar::from_bits(dtype, bytes.iter().rev().fold(0, |bits, &x| bits << 8 | u64::from(x)))
     };
@@ -152,7 +164,7 @@ fn hexadecimal(digits: &str, ty: &Type) -> Result<Vec<Scalar>> {
             (0..ty.size()).map(|at| element(&[bytes[at / 8] >> (at % 8)])).collect()
         }
         _ if length == dtype.size() || length == ty.size() * dtype.size() => {
-            bytes.chunks(dtype.size()).map(element).collect()
+            bytes.chunks_exact(dtype.size()).map(element).collect()
         }
         _ => bail!("{ty} takes {} bytes, but this constant has {length}", ty.size() * dtype.size()),
     })

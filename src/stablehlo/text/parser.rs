@@ -4,6 +4,7 @@ use anyhow::Result;
 use traxis_primitives::Type;
 
 use super::cursor::Cursor;
+use super::syntax::Declared;
 use super::{Attribute, Name, Operation, Region, error_at};
 
 /// The module that `text` holds. Functions with no module around them are given one.
@@ -34,38 +35,51 @@ fn refusal(name: &str) -> Option<&'static str> {
     Some(match name.split_once('.')?.1 {
         "fft" => "FFTs",
         "complex" => "complex numbers",
-        "cholesky" | "triangular_solve" => "factorisations and their solvers",
         "uniform_quantize" | "uniform_dequantize" => "quantised types",
-        "rng" | "rng_bit_generator" => "generators whose bits depend on the compiler",
-        "tuple" | "get_tuple_element" => "tuples",
-        "manual_computation" => "sharded programs",
+        "rng" => "generators with hidden state",
         _ => return None,
     })
 }
 
+type Parameters<'a> = Vec<(Name<'a>, Type)>;
+
+/// The arrays that these values hold.
+fn leaves<'a>(values: impl IntoIterator<Item = (&'a str, Declared)>) -> Parameters<'a> {
+    let of = |(word, ty): (_, Declared)| ty.names(Name::new(word)).zip(Declared::leaves(&[ty]));
+    values.into_iter().flat_map(of).collect()
+}
+
+/// The forms of operations each give the types of their results.
 impl<'a> Cursor<'a> {
     fn operation(&mut self) -> Result<Operation<'a>> {
-        let results = if self.sees("%") { self.list("=", Self::result)? } else { Vec::new() };
+        let defined = if self.sees("%") { self.list("=", Self::result)? } else { Vec::new() };
         let (offset, is_generic) = (self.offset, self.sees("\""));
         let name = match self.word("an operation")? {
             "module" => "builtin.module",
             "call" => "func.call",
-            "return" | "stablehlo.return" => "func.return",
+            "return" | "stablehlo.return" | "sdy.return" => "func.return",
             name => name,
         };
         if let Some(what) = refusal(name) {
             return Err(error_at(offset, format!("{name}: {what} are not supported")));
         }
-        let mut op = Operation { offset, name, results, ..Operation::default() };
-        match name {
+        let mut op = Operation { offset, name, ..Operation::default() };
+        let results = match name {
             _ if is_generic => self.generic(&mut op)?,
-            "builtin.module" | "func.func" => self.definition(&mut op)?,
+            "builtin.module" | "func.func" => self.definition(&mut op).map(|()| Vec::new())?,
+            "sdy.mesh" => self.mesh_definition(&mut op).map(|()| Vec::new())?,
             "stablehlo.reduce" => self.reduce(&mut op)?,
             "stablehlo.while" => self.repeat(&mut op)?,
-            "sdy.mesh" => drop(self.take_while(|c| c != '\n')),
-            "func.return" if !self.sees("%") => {}
+            "chlo.scan" => self.scan(&mut op)?,
+            "sdy.manual_computation" => self.manual_computation(&mut op)?,
+            "func.return" if !self.sees("%") => Vec::new(),
             _ => self.pretty(&mut op)?,
-        }
+        };
+        let values = defined
+            .into_iter()
+            .flat_map(|(word, count)| (0..count).map(move |result| Name { word, result, leaf: 0 }));
+        op.results = results.iter().zip(values).flat_map(|(ty, name)| ty.names(name)).collect();
+        op.result_types = Declared::leaves(&results);
         self.skip_location().map(|()| op)
     }
 
@@ -74,21 +88,28 @@ impl<'a> Cursor<'a> {
     }
 
     fn operand(&mut self) -> Result<(Name<'a>, usize)> {
-        let (offset, name) = (self.offset, self.value_name()?);
-        Ok(((name, if self.eat("#") { self.count()? } else { 0 }), offset))
+        let (offset, word) = (self.offset, self.value_name()?);
+        let result = if self.eat("#") { self.count()? } else { 0 };
+        Ok((Name { word, result, leaf: 0 }, offset))
     }
 
-    fn parameters(&mut self) -> Result<Vec<(&'a str, Type)>> {
+    fn operands(&mut self) -> Result<Vec<(Name<'a>, usize)>> {
         self.expect("(")?;
-        self.list(")", |this| {
-            let name = this.value_name()?;
+        self.list(")", Self::operand)
+    }
+
+    fn parameters(&mut self) -> Result<Parameters<'a>> {
+        self.expect("(")?;
+        let all = self.list(")", |this| {
+            let word = this.value_name()?;
             this.expect(":")?;
-            Ok((name, this.annotated_type()?))
-        })
+            Ok((word, this.annotated_type()?))
+        })?;
+        Ok(leaves(all))
     }
 
     /// A block, with these parameters unless it lists its own.
-    fn region(&mut self, mut parameters: Vec<(&'a str, Type)>) -> Result<Region<'a>> {
+    fn region(&mut self, mut parameters: Parameters<'a>) -> Result<Region<'a>> {
         self.expect("{")?;
         if self.eat("^") {
             self.word("the name of a block")?;
@@ -115,23 +136,37 @@ impl<'a> Cursor<'a> {
     }
 
     /// The types of the operands and results, in full or in one of the short forms.
-    fn signature(&mut self, op: &mut Operation<'a>) -> Result<()> {
+    fn signature(&mut self, op: &mut Operation<'a>) -> Result<Vec<Declared>> {
         self.expect(":")?;
         let types = self.types()?;
-        (op.operand_types, op.result_types) = match (op.name, &types[..]) {
+        let (operands, results) = match (op.name, &types[..]) {
             _ if self.eat("->") => (types, self.types()?),
             ("stablehlo.select", [condition, x]) => {
                 (vec![condition.clone(), x.clone(), x.clone()], vec![x.clone()])
             }
+            ("stablehlo.tuple", [Declared::Tuple(parts)]) => (parts.clone(), types),
             (_, [only]) => (vec![only.clone(); op.operands.len()], types),
             _ => (types.clone(), types),
         };
-        Ok(())
+        if let ("stablehlo.get_tuple_element", [Declared::Tuple(parts)]) = (op.name, &operands[..])
+        {
+            let index = op.size("index|0").map_err(|error| op.blame(error))?;
+            let earlier = Declared::leaves(&parts[..index.min(parts.len())]);
+            op.attributes.push(("first_leaf", Attribute::Integer(earlier.len() as i64)));
+        }
+        // If the counts differ, so will the types, and the importer says so.
+        if operands.len() == op.operands.len() {
+            let of = |(&(name, at), ty): (&(Name<'a>, usize), &Declared)| {
+                ty.names(name).map(move |name| (name, at))
+            };
+            op.operands = op.operands.iter().zip(&operands).flat_map(of).collect();
+        }
+        op.operand_types = Declared::leaves(&operands);
+        Ok(results)
     }
 
-    fn generic(&mut self, op: &mut Operation<'a>) -> Result<()> {
-        self.expect("(")?;
-        op.operands = self.list(")", Self::operand)?;
+    fn generic(&mut self, op: &mut Operation<'a>) -> Result<Vec<Declared>> {
+        op.operands = self.operands()?;
         if self.sees("<") {
             self.attributes("<", op)?;
             self.expect(">")?;
@@ -153,16 +188,56 @@ impl<'a> Cursor<'a> {
         if op.name == "func.func" {
             parameters = self.parameters()?;
             let results = if self.eat("->") { self.types()? } else { Vec::new() };
-            op.attributes.push(("function_type", Attribute::Returns(results)));
+            op.attributes.push(("function_type", Attribute::Returns(Declared::leaves(&results))));
         }
         self.attributes("attributes", op)?;
         op.regions.push(self.region(parameters)?);
         Ok(())
     }
 
+    fn mesh_definition(&mut self, op: &mut Operation<'a>) -> Result<()> {
+        self.expect("@")?;
+        op.attributes.push(("sym_name", Attribute::Word(self.word("a name")?)));
+        self.expect("=")?;
+        op.attributes.push(("mesh", self.mesh()?));
+        self.attributes("", op)
+    }
+
+    /// Attributes `name=value`, with only spaces between.
+    fn settings(&mut self, names: &[&'static str], op: &mut Operation<'a>) -> Result<()> {
+        names.iter().try_for_each(|&name| {
+            self.expect(name)?;
+            self.expect("=")?;
+            op.attributes.push((name, self.attribute()?));
+            Ok(())
+        })
+    }
+
+    fn manual_computation(&mut self, op: &mut Operation<'a>) -> Result<Vec<Declared>> {
+        op.operands = self.operands()?;
+        self.settings(&["in_shardings", "out_shardings", "manual_axes"], op)?;
+        let parameters = self.parameters()?;
+        op.regions.push(self.region(parameters)?);
+        self.attributes("", op)?;
+        self.signature(op)
+    }
+
+    fn scan(&mut self, op: &mut Operation<'a>) -> Result<Vec<Declared>> {
+        let inputs = self.operands()?;
+        self.expect("inits")?;
+        let parts = [inputs, self.operands()?];
+        let sizes = parts.iter().map(|part| Attribute::Integer(part.len() as i64)).collect();
+        op.attributes.push(("operandSegmentSizes", Attribute::List(sizes)));
+        op.operands = parts.concat();
+        self.settings(&["dimension"], op)?;
+        self.attributes("attributes", op)?;
+        op.regions.push(self.region(Vec::new())?);
+        self.signature(op)
+    }
+
     /// The pretty form of most operations: operands and attributes in any order, then types.
     /// Attributes with no name are called `0`, `1` and `2`, in order.
-    fn pretty(&mut self, op: &mut Operation<'a>) -> Result<()> {
+    fn pretty(&mut self, op: &mut Operation<'a>) -> Result<Vec<Declared>> {
         let mut positions = ["0", "1", "2"].into_iter();
         while !self.sees(":") {
             match self.rest().chars().next() {
@@ -176,9 +251,9 @@ impl<'a> Cursor<'a> {
                             op.attributes.push((name, self.attribute()?))
                         }
                         (Attribute::Dense(value), false) => {
-                            op.result_types.push(value.ty());
+                            let ty = Declared::Tensor(value.ty());
                             op.attributes.push(("value", Attribute::Dense(value)));
-                            return Ok(());
+                            return Ok(vec![ty]);
                         }
                         (value, false) if let Some(name) = positions.next() => {
                             op.attributes.push((name, value));
@@ -210,7 +285,7 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
-    fn reduce(&mut self, op: &mut Operation<'a>) -> Result<()> {
+    fn reduce(&mut self, op: &mut Operation<'a>) -> Result<Vec<Declared>> {
         let mut initial = Vec::new();
         while self.eat("(") {
             op.operands.push(self.operand()?);
@@ -221,13 +296,13 @@ impl<'a> Cursor<'a> {
         }
         op.operands.extend(initial);
         let applied = self.eat("applies").then(|| self.word("an operation")).transpose()?;
-        ["across", "dimensions", "="].into_iter().try_for_each(|token| self.expect(token))?;
-        op.attributes.push(("dimensions", self.attribute()?));
+        self.expect("across")?;
+        self.settings(&["dimensions"], op)?;
         self.attributes("", op)?;
-        self.signature(op)?;
-        if let (Some(name), Some(result)) = (applied, op.result_types.first()) {
+        let results = self.signature(op)?;
+        if let (Some(name), Some(Declared::Tensor(result))) = (applied, results.first()) {
             op.regions.push(applying(name, Type::scalar(result.dtype), op.offset));
-            return Ok(());
+            return Ok(results);
         }
         self.expect("reducer")?;
         let (mut left, mut right) = (Vec::new(), Vec::new());
@@ -237,10 +312,10 @@ impl<'a> Cursor<'a> {
             left.extend(pair);
         }
         op.regions.push(self.region([left, right].concat())?);
-        Ok(())
+        Ok(results)
     }
 
-    fn repeat(&mut self, op: &mut Operation<'a>) -> Result<()> {
+    fn repeat(&mut self, op: &mut Operation<'a>) -> Result<Vec<Declared>> {
         self.expect("(")?;
         let names = self.list(")", |this| {
             let name = this.value_name()?;
@@ -248,28 +323,26 @@ impl<'a> Cursor<'a> {
             op.operands.push(this.operand()?);
             Ok(name)
         })?;
-        if !names.is_empty() {
-            self.signature(op)?;
-        }
+        let state = if names.is_empty() { Vec::new() } else { self.signature(op)? };
         self.attributes("attributes", op)?;
-        let parameters: Vec<_> = names.into_iter().zip(op.operand_types.clone()).collect();
+        let parameters = leaves(names.into_iter().zip(state.clone()));
         for keyword in ["cond", "do"] {
             self.expect(keyword)?;
             op.regions.push(self.region(parameters.clone())?);
         }
-        Ok(())
+        Ok(state)
     }
 }
 
 /// The region that applies the operation `name` to two values of type `ty`.
 fn applying(name: &str, ty: Type, offset: usize) -> Region<'_> {
     // No value in the text can have these names.
-    let [x, y, result] = ["<x>", "<y>", "<result>"];
-    let operation = |name, operands: &[&'static str]| Operation {
+    let [x, y, result] = ["<x>", "<y>", "<result>"].map(Name::new);
+    let operation = |name, operands: &[Name<'static>]| Operation {
         offset,
         name,
-        results: vec![(result, 1)],
-        operands: operands.iter().map(|&name| ((name, 0), offset)).collect(),
+        results: vec![result],
+        operands: operands.iter().map(|&name| (name, offset)).collect(),
         operand_types: vec![ty.clone(); operands.len()],
         result_types: vec![ty.clone()],
         ..Operation::default()

@@ -1,17 +1,67 @@
 //! Operations as the text gives them, and their attributes as numbers and words.
 
+use std::fmt;
+
 use anyhow::{Context, Result, bail, ensure};
 use traxis_primitives::{MAX_ELEMENTS, MAX_RANK, Shape, Type};
 
 use super::Dense;
 
-/// A value: `%x#1` is `("x", 1)`.
-pub type Name<'a> = (&'a str, usize);
+/// An array: a value such as `%x#1`, or one leaf of it if that is a tuple.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Name<'a> {
+    pub word: &'a str,
+    pub result: usize,
+    pub leaf: usize,
+}
+
+impl<'a> Name<'a> {
+    pub fn new(word: &'a str) -> Self {
+        Self { word, result: 0, leaf: 0 }
+    }
+}
+
+impl fmt::Display for Name<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "%{}", self.word)?;
+        if self.result == 0 { Ok(()) } else { write!(f, "#{}", self.result) }
+    }
+}
+
+/// The type of a value. Past the parser, a tuple is just its leaves.
+#[derive(Clone)]
+pub enum Declared {
+    Tensor(Type),
+    Tuple(Vec<Declared>),
+}
+
+impl Declared {
+    pub fn leaves(all: &[Declared]) -> Vec<Type> {
+        let mut leaves = Vec::new();
+        for declared in all {
+            match declared {
+                Declared::Tensor(ty) => leaves.push(ty.clone()),
+                Declared::Tuple(parts) => leaves.extend(Self::leaves(parts)),
+            }
+        }
+        leaves
+    }
+
+    fn count(&self) -> usize {
+        if let Declared::Tuple(parts) = self { parts.iter().map(Self::count).sum() } else { 1 }
+    }
+
+    /// The leaves of the value `name`, which has this type.
+    pub fn names<'a>(&self, name: Name<'a>) -> impl Iterator<Item = Name<'a>> + use<'a> {
+        (0..self.count()).map(move |leaf| Name { leaf, ..name })
+    }
+}
 
 pub type Attributes<'a> = Vec<(&'a str, Attribute<'a>)>;
 
 pub enum Attribute<'a> {
     Integer(i64),
+    Float(f64),
     /// An identifier, a symbol, a string or a case of an enum.
     Word(&'a str),
     List(Vec<Attribute<'a>>),
@@ -26,7 +76,7 @@ pub enum Attribute<'a> {
 /// One block of operations.
 #[derive(Default)]
 pub struct Region<'a> {
-    pub parameters: Vec<(&'a str, Type)>,
+    pub parameters: Vec<(Name<'a>, Type)>,
     pub operations: Vec<Operation<'a>>,
 }
 
@@ -35,8 +85,7 @@ pub struct Operation<'a> {
     /// Where its name starts.
     pub offset: usize,
     pub name: &'a str,
-    /// Each name that it defines, and how many results that stands for.
-    pub results: Vec<(&'a str, usize)>,
+    pub results: Vec<Name<'a>>,
     /// Each with its offset.
     pub operands: Vec<(Name<'a>, usize)>,
     pub attributes: Attributes<'a>,
@@ -45,7 +94,25 @@ pub struct Operation<'a> {
     pub result_types: Vec<Type>,
 }
 
-impl Attribute<'_> {
+impl<'a> Attribute<'a> {
+    /// The items of a list. Anything else has none.
+    pub fn items(&self) -> &[Attribute<'a>] {
+        if let Attribute::List(items) = self { items } else { &[] }
+    }
+
+    fn entries(&self) -> &[(&'a str, Attribute<'a>)] {
+        if let Attribute::Dictionary(entries) = self { entries } else { &[] }
+    }
+
+    /// The names in a dictionary, in order.
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> {
+        self.entries().iter().map(|(name, _)| *name)
+    }
+
+    pub fn field(&self, wanted: &str) -> Option<&Attribute<'a>> {
+        self.entries().iter().find(|(name, _)| *name == wanted).map(|(_, value)| value)
+    }
+
     /// Appends the integers that it holds, in row-major order.
     fn flatten(&self, into: &mut Vec<i64>) -> Option<()> {
         match self {
@@ -80,14 +147,12 @@ impl Attribute<'_> {
 
 /// Attributes are asked for by all of their spellings, as in `"dims|permutation"`.
 impl<'a> Operation<'a> {
-    /// The attribute, which may be a field of the operation's dimension numbers or window.
+    /// The attribute, which may be a field of its dimension numbers, window or configuration.
     pub fn attribute(&self, names: &str) -> Option<&Attribute<'a>> {
-        let fields = self.attributes.iter().flat_map(|(name, value)| match value {
-            Attribute::Dictionary(all) if name.ends_with("_numbers") || *name == "window" => {
-                &all[..]
-            }
-            _ => &[],
-        });
+        const OPENED: [&str; 4] = ["_numbers", "window", "composite_attributes", "backend_config"];
+        let is_opened = |name: &str| OPENED.iter().any(|end| name.ends_with(end));
+        let opened = self.attributes.iter().filter(|(name, _)| is_opened(name));
+        let fields = opened.flat_map(|(_, value)| value.entries());
         let mut all = self.attributes.iter().chain(fields);
         all.find(|(name, _)| names.split('|').any(|wanted| wanted == *name)).map(|(_, value)| value)
     }
@@ -123,9 +188,23 @@ impl<'a> Operation<'a> {
         self.size_or(names, 0)
     }
 
+    /// A bool, which is false if the attribute is absent.
+    pub fn flag(&self, names: &str) -> Result<bool> {
+        Ok(self.size_or(names, 0)? != 0)
+    }
+
+    pub fn float(&self, names: &str) -> Result<f64> {
+        match self.attribute(names) {
+            Some(Attribute::Float(value)) => Ok(*value),
+            _ => bail!("attribute `{names}` must be a decimal number"),
+        }
+    }
+
+    /// A word, or a list of just one.
     pub fn word(&self, names: &str) -> Result<&'a str> {
         match self.attribute(names) {
             Some(Attribute::Word(word)) => Ok(word),
+            Some(Attribute::List(all)) if let [Attribute::Word(word)] = all[..] => Ok(word),
             _ => bail!("attribute `{names}` is missing"),
         }
     }

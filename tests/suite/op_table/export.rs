@@ -61,6 +61,18 @@ pub fn exports_import_with_the_same_results() -> Result<()> {
     let moved =
         |x: &[Array]| vec![pmap(exchange).axis_name("i").devices(devices.clone()).call(&x[0])];
     round_trip("exchanges", moved, &[small(&mut rng, DType::I32, &[4, 4])]).context("exchanges")?;
+    let grid = Device::default().logical(4)?;
+    let cell = |x: Array| {
+        let shifted = ppermute(&x, "j", [(0, 1), (1, 2), (3, 0)]) + all_to_all(&x, "i", 0, 0);
+        shifted + psum(&x, "i") * pargmax(&x, ["j", "i"]) + axis_index("j")
+    };
+    // The `pmap` on two devices runs twice over among the four replicas.
+    let nested = |x: &[Array]| {
+        let inner = pmap(cell).axis_name("j");
+        let cells = pmap(inner).axis_name("i").grid(&grid, [2, 2]).call(&x[0]);
+        [vec![cells], moved(&[x[0].sum(2)])].concat()
+    };
+    round_trip("grid", nested, &[small(&mut rng, DType::I32, &[4, 4, 4])]).context("a grid")?;
     let winner = |x: &[Array]| {
         vec![pmap(|x: Array| pargmax(x, "i")).axis_name("i").devices(devices.clone()).call(&x[0])]
     };

@@ -35,6 +35,10 @@ pub(super) fn tangent(
             let or_zero = |x: Dual| x.tangent.map_or(y.like(0.0), lift);
             [Some(primal(0).select(or_zero(x[1]), or_zero(x[2]))), None]
         }
+        Elementwise::MulAdd => {
+            let terms = [dx.map(|t| t * primal(1)), x[1].tangent.map(|t| lift(t) * primal(0))];
+            [terms.into_iter().flatten().reduce(|one, other| one + other), last]
+        }
         Elementwise::Convert(_) => [dx.map(|t| t.with(op, &[])), None],
         Elementwise::Compare(_) | Elementwise::Bitcast(_) => [None; 2],
     };

@@ -1,9 +1,11 @@
 //! Recovers primitives from the longer spellings that StableHLO has for them, so that an imported
 //! program is scheduled and differentiated as a traced one is.
 
+mod idioms;
 mod lanes;
 mod loops;
 mod spellings;
+mod transposes;
 
 use anyhow::Result;
 use smallvec::smallvec;
@@ -17,7 +19,8 @@ use crate::simplify;
 
 /// `graph` simplified, with its arg-reductions, sorts by keys, scans and batched loops recovered.
 pub fn recover(graph: &Graph) -> Result<Graph> {
-    simplify(&rewrite(&simplify(graph)?)?)
+    let passes = [rewrite, idioms::rewrite, transposes::absorb];
+    passes.into_iter().try_fold(simplify(graph)?, |graph, pass| simplify(&pass(&graph)?))
 }
 
 fn rewrite(graph: &Graph) -> Result<Graph> {

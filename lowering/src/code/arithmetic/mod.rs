@@ -33,6 +33,7 @@ pub(crate) fn apply<'a>(op: Elementwise, x: &[Val<'a>], dtype: DType) -> Val<'a>
         Elementwise::Binary(op) => integer(op, x[0], x[1]).narrow(dtype),
         Elementwise::Compare(op) => x[0].compare(op, x[1]),
         Elementwise::Select => x[0].select(x[1], x[2]),
+        Elementwise::MulAdd => x[0].code.fused_mul_add([x[0], x[1], x[2]]).narrow(dtype),
         Elementwise::Convert(to) => x[0].convert(to),
         Elementwise::Bitcast(to) => x[0].encode(dtype).reinterpret(to),
     }

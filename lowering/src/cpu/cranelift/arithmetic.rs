@@ -166,6 +166,7 @@ impl Translator<'_> {
                 self.bitcast(blended, ty)
             }
             Elementwise::Select => self.select(x[0], x[1], x[2]),
+            Elementwise::MulAdd => unreachable!("it is `Op::MulAdd`"),
             Elementwise::Convert(to) => self.convert(x[0], dtype, to),
             Elementwise::Bitcast(to) => self.bitcast(x[0], self.type_like(x[0], to)),
         }

@@ -225,6 +225,7 @@ impl<'a> Selector<'a> {
         }
         match op {
             Elementwise::Select => self.select(operands),
+            Elementwise::MulAdd => unreachable!("it is `Op::MulAdd`"),
             Elementwise::Compare(_) => smallvec![self.truth_of(&Op::Apply(op, operands.into()))],
             Elementwise::Convert(to) if is_scalar => {
                 smallvec![self.convert_scalar(self.scalar(last), dtype, to)]
