@@ -49,6 +49,12 @@ impl Layout {
         self.strides.iter().rev().copied().eq(dense_strides(shape))
     }
 
+    /// Whether some axis has closer neighbours than the last that moves.
+    pub(crate) fn is_transposed(&self) -> bool {
+        let steps = || self.strides.iter().map(|k| k.abs()).filter(|&k| k > 0);
+        steps().next_back() != steps().min()
+    }
+
     /// How far the elements reach below and above the first.
     pub(crate) fn reach(&self, shape: &[usize]) -> (usize, usize) {
         shape.iter().zip(&self.strides).fold((0, 0), |(below, above), (n, &k)| {

@@ -6,7 +6,28 @@ use traxis::prelude::*;
 
 use crate::support::*;
 
-cases!(threads_and_rayon_jobs_get_their_own_results);
+cases!(threads_and_rayon_jobs_get_their_own_results, bits_do_not_depend_on_the_number_of_threads);
+
+fn bits_do_not_depend_on_the_number_of_threads() -> Result<()> {
+    let rng = &mut fastrand::Rng::with_seed(1);
+    let size = if Device::default() == Device::cpu() { 613 } else { 20 };
+    let x = smooth(rng, &[size, size]).astype(DType::F32);
+    let with = |threads: usize| {
+        // The unused argument makes each a program of its own, compiled in its pool.
+        let program = jit(|x: Array, _: Array| {
+            let rows = iota([size], 0, DType::I32) % 3;
+            let scattered = x.slice_axis(0, ..3).at(rows).add(&x);
+            [x.matmul(&x), x.slice_axis(0, ..5).matmul(x.t()), x.sum(..), x.sum(0), scattered]
+        });
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
+        pool.install(|| program.try_call((&x, Array::from(vec![0; threads]))))
+    };
+    let alone = with(1)?;
+    for threads in [2, 7, 24] {
+        with(threads)?.iter().zip(&alone).try_for_each(|(x, y)| check_same(x, y))?;
+    }
+    Ok(())
+}
 
 fn threads_and_rayon_jobs_get_their_own_results() -> Result<()> {
     let winner = jit(vmap(|x: Array, k: Array| pargmax(&x, "i") + psum(x, "i") * k)

@@ -13,6 +13,9 @@ cases!(
     chunks_of_unequal_length_end_where_they_should,
     points_of_a_short_axis_share_their_work,
     many_updates_of_a_small_array,
+    an_update_of_most_of_an_array_is_one_kernel,
+    layouts_decide_what_is_fused,
+    products_of_few_rows,
     results_too_large_for_the_caches,
     division_by_constants,
     a_donated_argument_is_updated_in_place,
@@ -107,6 +110,48 @@ fn many_updates_of_a_small_array() -> Result<()> {
     };
     let actual = jit(|x: Vec<Array>| program(&x)).try_call(&inputs[..])?;
     actual.iter().zip(&on_reference(program, &inputs)?).try_for_each(|(x, y)| check_same(x, y))
+}
+
+#[allow(clippy::reversed_empty_ranges)] // A negative end counts from the last element.
+fn an_update_of_most_of_an_array_is_one_kernel() -> Result<()> {
+    let programs: &[Program] = &[
+        |x| {
+            x.at((1..-1, 1..-1))
+                .set(x.slice(s![2.., 2..]) + x.slice_axis(0, ..-2).slice_axis(1, ..-2))
+        },
+        |x| x.at((.., 1..)).add(x.slice_axis(1, ..-1)),
+        |x| x.at(1..).max(x.slice_axis(0, ..-1)),
+    ];
+    check(programs, &[[9, 9], [12, 45], [70, 64]])?;
+    let x = Array::from_shape_vec([64, 64], vec![0f32; 64 * 64]);
+    for program in programs {
+        let plan = jit(program).plan(&x)?;
+        assert!(plan.kernel_count() == 1 && !plan.to_string().contains("copy"), "{plan}");
+    }
+    Ok(())
+}
+
+fn layouts_decide_what_is_fused() -> Result<()> {
+    let columns: Program = |x| x.t() - x.t().max(KeepDims(1));
+    let energy: Program = |x| ((x.roll(1, 0) + x.roll(-1, 0) + x.roll(1, 1)) * x).sum(..);
+    let gradient: Program = |x| x.matmul(x.slice_axis(0, ..30).t()).t();
+    check(&[columns, energy, gradient], &[[300, 70], [40, 33]])?;
+    let x = Array::from_shape_vec([300, 70], vec![0f32; 300 * 70]);
+    let [columns, energy, gradient] = [columns, energy, gradient].map(|f| jit(f).plan(&x));
+    assert!(!columns?.to_string().contains("with row"));
+    assert!(energy?.bytes_written() < 2 * 4 * x.size());
+    assert_eq!(gradient?.bytes_written(), 4 * 300 * 30);
+    Ok(())
+}
+
+fn products_of_few_rows() -> Result<()> {
+    let programs: &[Program] = &[
+        |x| x.slice_axis(0, ..2).matmul(x.t()),
+        |x| x.t().slice_axis(0, ..4).matmul(x),
+        |x| x.matmul(x.slice_axis(0, ..3).t()),
+        |x| x.t().matmul(x.slice_axis(1, ..4)),
+    ];
+    check(programs, &[[4, 4], [5, 70], [67, 33], [300, 129]])
 }
 
 fn results_too_large_for_the_caches() -> Result<()> {

@@ -90,6 +90,18 @@ impl Simplifier<'_> {
         Ok(Some(match (op, &blocks[..]) {
             (_, &[only]) => self.fill(only, &ty.shape)?,
             (Assemble::Pad(_), &[x, _]) if self.builder.type_of(x) == *ty => x,
+            // A transposition is free until something is stored, so it comes last.
+            (Assemble::Pad(edges), &[x, value])
+                if let Some((
+                    Primitive::Movement(transpose @ Movement::Transpose { permutation }),
+                    x,
+                )) = self.definition(x) =>
+            {
+                let (transpose, mut own) = (transpose.clone(), edges.clone());
+                permutation.iter().zip(edges).for_each(|(&axis, &edge)| own[axis] = edge);
+                let padded = self.intern(Assemble::Pad(own), &[x, value])?;
+                self.intern(transpose, &padded)?[0]
+            }
             _ => self.intern(op.clone(), &blocks)?[0],
         }))
     }

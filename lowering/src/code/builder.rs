@@ -262,6 +262,10 @@ impl Builder {
         self.push(Statement::Store(address, x.value));
     }
 
+    pub fn prefetch(&self, address: Address) {
+        self.push(Statement::Prefetch(address));
+    }
+
     pub fn shuffle<'a>(&'a self, x: Val<'a>, mask: usize) -> Val<'a> {
         self.define(Op::Shuffle(x.value, mask), x.dtype(), x.lanes(), self.innermost())
     }

@@ -39,7 +39,9 @@ impl<'a> Scope<'a> {
 
     /// `state` after the element at this scope's point, which comes after all that it has seen.
     pub fn accumulate(&mut self, pass: &Pass, state: &[Val<'a>]) -> State<'a> {
-        let elements = self.values(&self.elements(pass));
+        let elements = self.elements(pass);
+        self.fetch_ahead(&elements);
+        let elements = self.values(&elements);
         self.combine(pass, state, &elements, true)
     }
 

@@ -17,7 +17,7 @@ pub(super) struct Kept {
 }
 
 /// For each node, whether the loop that needs `roots` computes it. Other loops give it reductions.
-fn reached(kernel: &Kernel, roots: &[NodeId]) -> Vec<bool> {
+pub(super) fn reached(kernel: &Kernel, roots: &[NodeId]) -> Vec<bool> {
     let mut reached = vec![false; kernel.nodes.len()];
     roots.iter().for_each(|root| reached[root.0] = true);
     for (id, node) in kernel.nodes.iter().rev() {
@@ -33,6 +33,12 @@ impl<'a> Scope<'a> {
         pass.axes == self.kernel.row && pass.limit.is_none()
     }
 
+    /// What each loop over the row computes, in order.
+    pub(super) fn row_loops(&self) -> Vec<Vec<NodeId>> {
+        let passes = self.kernel.passes().into_iter().rev().filter(|pass| self.covers_row(pass));
+        passes.map(|pass| self.elements(&pass)).chain([self.results()]).collect()
+    }
+
     /// Chooses what to keep. It is for one thread to a row, with its lanes along the row.
     pub fn keep_costly_values(&mut self) {
         let (kernel, nodes) = (self.kernel, &self.kernel.nodes);
@@ -40,9 +46,7 @@ impl<'a> Scope<'a> {
         if self.lanes_for(row) == 1 || kernel.is_serial() {
             return;
         }
-        let passes = kernel.passes().into_iter().filter(|pass| self.covers_row(pass));
-        let roots = passes.map(|pass| self.elements(&pass)).chain([self.results()]);
-        let loops: Vec<_> = roots.map(|roots| reached(kernel, &roots)).collect();
+        let loops: Vec<_> = self.row_loops().iter().map(|roots| reached(kernel, roots)).collect();
         let pays = |&(id, node): &(NodeId, &Node)| {
             matches!(node, Node::Apply(op, _) if cost(*op) >= COSTLY)
                 && nodes.free(id) - AxisSet::of(&kernel.parallel) == AxisSet::of(&[row])

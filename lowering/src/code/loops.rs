@@ -56,11 +56,17 @@ impl<'a> Scope<'a> {
         let (in_row, once): (Vec<_>, Vec<_>) =
             kernel.stores.iter().filter(is_outside_loops).partition(is_in_row);
         let results = self.results();
+        if row.is_empty() {
+            self.fetch_ahead(&results);
+        }
         self.hoist(&results, row);
         if !once.is_empty() {
             self.store(&once, self.team.map_or(self.live, |team| self.live & team.member().eq(0)));
         }
-        let store_row = |scope: &mut Scope<'a>| scope.store(&in_row, scope.live);
+        let store_row = |scope: &mut Scope<'a>| {
+            scope.fetch_ahead(&results);
+            scope.store(&in_row, scope.live)
+        };
         match self.team {
             _ if row.is_empty() => {}
             None => self.sweep_all(row, &results, &store_row),

@@ -5,6 +5,7 @@
 //! does, and [`arithmetic`] builds the language's exact semantics from them.
 
 mod access;
+mod ahead;
 pub(crate) mod arithmetic;
 mod builder;
 mod combine;
@@ -21,6 +22,7 @@ use smallvec::SmallVec;
 use traxis_primitives::ops::Elementwise;
 use traxis_primitives::{DType, Scalar};
 
+pub(crate) use ahead::Ahead;
 pub(crate) use arithmetic::{cost, register_dtype, storage_dtype, turns};
 pub(crate) use builder::{Builder, Machine};
 pub(crate) use combine::State;
@@ -121,6 +123,8 @@ pub(crate) struct Carried {
 pub(crate) enum Statement {
     Let(Value, Op),
     Store(Address, Value),
+    /// CPU: a hint that the element, which need not exist, will be read soon.
+    Prefetch(Address),
     Loop(Loop),
     If(Value, Vec<Statement>),
     /// GPU: waits for the workgroup, and makes its writes to local memory visible.

@@ -7,7 +7,9 @@ use traxis_primitives::ops::BinaryOp;
 use traxis_primitives::{DType, Scalar};
 
 use super::keep::Kept;
-use super::{Builder, Input, Lanes, Stream, Team, Val, arithmetic, register_dtype, storage_dtype};
+use super::{
+    Ahead, Builder, Input, Lanes, Stream, Team, Val, arithmetic, register_dtype, storage_dtype,
+};
 use crate::kernel::{Axis, AxisSet, Index, Kernel, Node, NodeId, Pass, Term};
 use crate::launch::Entry;
 
@@ -39,6 +41,7 @@ pub(crate) struct Scope<'a> {
     pub(super) vector: Option<(Axis, usize)>,
     known: Vec<SmallVec<[Val<'a>; 1]>>,
     pub(super) kept: Vec<Kept>,
+    pub ahead: Option<Ahead>,
 }
 
 impl<'a> Scope<'a> {
@@ -60,6 +63,7 @@ impl<'a> Scope<'a> {
             vector: None,
             known: vec![smallvec![]; kernel.nodes.len()],
             kept: Vec::new(),
+            ahead: None,
         }
     }
 
@@ -116,6 +120,10 @@ impl<'a> Scope<'a> {
         self.vector.filter(|(axis, _)| axes.contains(*axis)).map_or(1, |(_, lanes)| lanes)
     }
 
+    pub(super) fn bound(&self) -> AxisSet {
+        self.positions.iter().map(|(axis, _)| AxisSet::of(&[*axis])).collect()
+    }
+
     pub(super) fn is_vectorised(&self) -> bool {
         self.vector.is_some()
     }
@@ -129,8 +137,7 @@ impl<'a> Scope<'a> {
     /// Computes all that `roots` need and that can be known before entering loops over `axes`.
     pub fn hoist(&mut self, roots: &[NodeId], axes: &[Axis]) {
         let nodes = &self.kernel.nodes;
-        let bound: AxisSet = self.positions.iter().map(|(axis, _)| AxisSet::of(&[*axis])).collect();
-        let usable = bound - AxisSet::of(axes);
+        let usable = self.bound() - AxisSet::of(axes);
         // For each needed node, the axes it may rely on: loops on the way there hide theirs.
         let mut needed: Vec<Option<AxisSet>> = vec![None; nodes.len()];
         roots.iter().for_each(|root| needed[root.0] = Some(usable));

@@ -2,9 +2,9 @@
 
 use traxis_primitives::DType;
 
-use super::shape::{Piece, Shape, TILE_ROWS, Tiling};
+use super::shape::{Piece, SQUARED_BLOCK, Shape, TILE_ROWS, Tiling};
 use super::vectors::{Vectors, register_lanes};
-use crate::code::{Builder, Cells, Code, Input, Machine, Range, Scope, State, Val};
+use crate::code::{Ahead, Builder, Cells, Code, Input, Machine, Range, Scope, State, Val};
 use crate::kernel::{Axis, AxisSet, Kernel};
 use crate::launch::Entry;
 
@@ -31,6 +31,12 @@ impl<'a> Generator<'a> {
         scope.inner_lanes = &vectors.inner;
         scope.stream = self.shape.stream(kernel);
         scope.keep_costly_values();
+        scope.ahead = match &self.shape.tiling {
+            Some(Tiling { pass, .. }) => {
+                Some(Ahead { roots: scope.elements(pass), by: Some((pass.last_axis(), TILE_ROWS)) })
+            }
+            None => scope.choose_ahead(),
+        };
         scope
     }
 
@@ -68,8 +74,11 @@ impl<'a> Generator<'a> {
                 if shape.is_squared && level + 2 == shape.order.len() {
                     // A range starts on a multiple of the side.
                     let split = range.1 & -(scope.square as i64);
-                    code.for_each((range.0, split, scope.square), &|start| {
-                        scope.sweep(next, whole, &|point| point.finish_square(axis, start));
+                    code.for_each((whole.0, whole.1, SQUARED_BLOCK), &|first| {
+                        let across = (first, whole.1.min(first + SQUARED_BLOCK));
+                        code.for_each((range.0, split, scope.square), &|start| {
+                            scope.sweep(next, across, &|point| point.finish_square(axis, start));
+                        });
                     });
                     range.0 = split;
                 }

@@ -4,14 +4,14 @@
 
 use super::vectors::{self, Vectors, register_lanes, state_bytes};
 use crate::code::Stream;
-use crate::kernel::{Axis, AxisSet, Kernel, Pass, volume};
+use crate::kernel::{Axis, AxisSet, Kernel, Pass, SHARING, SHORT, volume};
 
 /// The work of one task, in operations on single elements.
-const GRAIN: usize = 1 << 16;
+pub(super) const GRAIN: usize = 1 << 15;
 /// Less work than this is not worth waking a thread for.
-const SHARED: usize = 1 << 18;
+const SHARED: usize = 1 << 17;
 /// A reduction with fewer tasks than this is split, if it is large enough.
-const TASKS: usize = 32;
+pub(super) const TASKS: usize = 32;
 /// A tile of accumulators takes at most half of a first-level cache.
 const TILE_BYTES: usize = 1 << 14;
 /// The rows that a tile takes in for each load and store of its accumulators.
@@ -21,6 +21,8 @@ const TILED_TERMS: usize = 1 << 10;
 const TERMS: usize = 1 << 16;
 /// Last axes that are too short for a vector are unrolled, up to this many stores and nodes.
 const UNROLLED: (usize, usize) = (32, 1500);
+/// A transposition goes through blocks of this side, whose lines and pages stay cached.
+pub(super) const SQUARED_BLOCK: usize = 64;
 /// Results of this many bytes would push their operands out of a last-level cache.
 pub(crate) const STREAMED: usize = 14 << 20;
 
@@ -90,8 +92,7 @@ impl Shape {
         let cut = (0..deepest).rfind(|&axis| volume(&order[axis..]) >= points).unwrap_or(0);
         let (block, tasks) = order.get(cut).map_or((1, 1), |&axis| {
             let multiple = lanes.iter().find(|x| x.0 == axis).map_or(1, |(_, lanes)| *lanes);
-            // Two squares use all of a cache line.
-            let multiple = if Some(axis) == squared { 16 } else { multiple };
+            let multiple = if Some(axis) == squared { SQUARED_BLOCK } else { multiple };
             let block = points.div_ceil(volume(&order[cut + 1..])).next_multiple_of(multiple);
             (block, volume(&order[..cut]) * axis.size.div_ceil(block))
         });
@@ -123,7 +124,9 @@ impl Shape {
 pub(crate) fn chunks(kernel: &Kernel) -> usize {
     let Some(pass) = kernel.streamed_pass() else { return 1 };
     let (shape, count) = (Shape::new(kernel), volume(&pass.axes));
-    let tasks = if shape.work < 2 * SHARED { 1 } else { TASKS.min(shape.work / GRAIN) };
+    // With no other points, a task runs several chunks side by side.
+    let wanted = if kernel.parallel.is_empty() { 8 * TASKS } else { TASKS };
+    let tasks = if shape.work < 2 * SHARED { 1 } else { wanted.min(shape.work / (2 * GRAIN)) };
     // Long chunks keep the partial results small beside the input.
     let for_threads = (tasks / shape.tasks).min(count / 64);
     let terms = if shape.tiling.is_some() { TILED_TERMS } else { TERMS };
@@ -131,16 +134,37 @@ pub(crate) fn chunks(kernel: &Kernel) -> usize {
     for_threads.max(for_accuracy)
 }
 
-/// The last axis, if it is to be unrolled so that vectors run across the points before it.
+/// A short axis to unroll: the last, so that vectors run across the points before it, or one whose
+/// points all read the same large operand, so that it is read once.
 fn short_axis(kernel: &Kernel) -> Option<Axis> {
     let axes = [&kernel.parallel[..], &kernel.row].concat();
-    let (&axis, outer) = axes.split_last()?;
-    let fits = axis.size < 8
-        && outer.iter().any(|axis| axis.size >= 8)
-        && axis.size * kernel.stores.len() <= UNROLLED.0
-        && axis.size * kernel.nodes.len() <= UNROLLED.1;
-    let ends_a_pass = |pass: &Pass| pass.limit.as_ref().is_some_and(|x| x.axes().contains(axis));
-    (fits && !kernel.is_serial() && !kernel.passes().iter().any(ends_a_pass)).then_some(axis)
+    let fits = |axis: &Axis| {
+        let ends_a_pass =
+            |pass: &Pass| pass.limit.as_ref().is_some_and(|x| x.axes().contains(*axis));
+        axis.size < 8
+            && axis.size * kernel.stores.len() <= UNROLLED.0
+            && axis.size * kernel.nodes.len() <= UNROLLED.1
+            && !kernel.passes().iter().any(ends_a_pass)
+    };
+    let rereads = kernel.streamed_pass().and_then(|pass| kernel.heaviest_load(&pass.axes));
+    let shares = |axis: &&Axis| {
+        axis.size <= SHARING
+            && kernel.stores.len() == 1
+            && rereads.is_some_and(|x| !x.axes().contains(**axis))
+    };
+    let can_unroll = !kernel.is_serial() && axes.iter().any(|axis| axis.size >= 8);
+    // The four columns of a small product are a vector as they are.
+    let is_vector = |axis: &&Axis| {
+        axis.size == 4
+            && kernel
+                .passes()
+                .iter()
+                .any(|pass| volume(&pass.axes) <= SHORT && pass.free.contains(**axis))
+            && kernel.stores.iter().all(|store| store.index.stride(**axis) == Some(1))
+            && kernel.loads().all(|(_, index)| matches!(index.stride(**axis), Some(0 | 1)))
+    };
+    let last = axes.iter().rev().find(|axis| !is_vector(axis));
+    last.into_iter().chain(axes.iter().filter(shares)).copied().filter(|_| can_unroll).find(fits)
 }
 
 fn tiling(kernel: &Kernel, axis: Axis, lanes: usize) -> Option<Tiling> {

@@ -2,10 +2,24 @@
 //!
 //! The caller never waits through rayon, where it would pick up unrelated jobs, and it never waits
 //! for a worker to start. So launches are safe from inside rayon jobs, and with a busy pool.
+//!
+//! Waking a thread takes as long as a small kernel, so a worker that has helped stays a moment for
+//! the next job.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::{Duration, Instant};
+
+/// How long a worker waits for another job before it goes back to rayon.
+const LINGER: Duration = Duration::from_micros(100);
+/// When it goes back in any case, since rayon may have called it in the middle of other work.
+const STAY: Duration = Duration::from_millis(20);
+
+/// The latest job, how many have been posted, and how many workers will see the next.
+static BOARD: RwLock<Option<Arc<Job>>> = RwLock::new(None);
+static POSTED: AtomicUsize = AtomicUsize::new(0);
+static WATCHING: AtomicUsize = AtomicUsize::new(0);
 
 type Work<'a> = dyn Fn(Range<usize>) + Sync + 'a;
 
@@ -62,12 +76,42 @@ fn share_among(threads: usize, tasks: usize, work: &Work<'_>) {
         end: tasks * (own + 1) / threads,
     };
     let job = Arc::new(Job { work, parts: (0..threads).map(part).collect(), done: 0.into() });
-    for own in 1..threads {
-        let job = job.clone();
-        rayon::spawn(move || job.help(own));
+    *BOARD.write().unwrap_or_else(PoisonError::into_inner) = Some(job.clone());
+    POSTED.fetch_add(1, Ordering::Release);
+    for own in WATCHING.fetch_max(threads - 1, Ordering::Relaxed) + 1..threads {
+        rayon::spawn(move || watch(own));
     }
     job.help(0);
-    while job.done.load(Ordering::Acquire) < tasks {
+    wait(|| job.done.load(Ordering::Acquire) == tasks, Duration::MAX);
+}
+
+/// Helps with each job that is posted, until there is a pause or its time is up.
+fn watch(own: usize) {
+    let start = Instant::now();
+    loop {
+        let seen = POSTED.load(Ordering::Acquire);
+        let job = BOARD.read().unwrap_or_else(PoisonError::into_inner).clone();
+        job.iter().for_each(|job| job.help(own % job.parts.len()));
+        if start.elapsed() > STAY || !wait(|| POSTED.load(Ordering::Relaxed) != seen, LINGER) {
+            WATCHING.fetch_sub(1, Ordering::Relaxed);
+            return;
+        }
+    }
+}
+
+/// Whether `is_over` holds within `limit`. Other threads get the core now and then.
+fn wait(is_over: impl Fn() -> bool, limit: Duration) -> bool {
+    let mut start = None;
+    loop {
+        for _ in 0..128 {
+            if is_over() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        if start.get_or_insert_with(Instant::now).elapsed() > limit {
+            return false;
+        }
         std::thread::yield_now();
     }
 }

@@ -1,6 +1,7 @@
 //! Chooses which of a kernel's loops run in vectors, and how wide, by a model of their cost.
 
 use super::is_wide;
+use super::shape::{GRAIN, TASKS};
 use crate::code::{Lanes, cost};
 use crate::kernel::{Axis, AxisSet, Index, Kernel, Node, Pass, volume};
 
@@ -49,7 +50,7 @@ pub(super) fn choose(kernel: &Kernel) -> Vectors {
         .flatten()
         .filter(|vectors| !vectors.lanes.is_empty())
         .chain((!chooser.has_loop).then(Vectors::default));
-    let priced = options.map(|vectors| (chooser.time(&vectors), vectors));
+    let priced = options.map(|vectors| (chooser.shared_time(&vectors), vectors));
     priced.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, vectors)| vectors).unwrap_or_default()
 }
 
@@ -86,7 +87,18 @@ impl<'a> Chooser<'a> {
             let is_apart = |index: &Index| index.stride(axis).is_some_and(|k| k.abs() > 1);
             kernel.loads().any(|(_, index)| moves(index) && is_apart(index))
         };
-        let most = |axis| if walks_rows(axis) { 8 } else { registers * register_lanes() };
+        // Lanes that are apart take several registers each to put together.
+        let is_apart = |axis: Axis| {
+            kernel.loads().any(|(_, index)| {
+                !matches!(index.stride(axis), Some(0 | 1))
+                    && self.passes.iter().all(|pass| kernel.unrolls(volume(&pass.axes)))
+            })
+        };
+        let most = |axis| match axis {
+            _ if walks_rows(axis) => 8,
+            _ if is_apart(axis) => registers.min(2) * register_lanes(),
+            _ => registers * register_lanes(),
+        };
         let lanes = axes.iter().filter_map(|&axis| self.widest(axis, most(axis))).collect();
         Vectors { lanes, inner: Lanes::new() }
     }
@@ -127,6 +139,19 @@ impl<'a> Chooser<'a> {
             _ => rest as f64,
         };
         ((axis.size - rest) as f64 * each + last) / axis.size as f64
+    }
+
+    /// [`Self::time`], and more if the lanes use up points that threads could have shared. Lanes
+    /// that are neighbours in memory are worth that, since a long pass is then split.
+    fn shared_time(&self, vectors: &Vectors) -> f64 {
+        let (kernel, time) = (self.kernel, self.time(vectors));
+        let is_apart = |&&(axis, _): &&(Axis, usize)| {
+            kernel.parallel.contains(&axis)
+                && kernel.loads().all(|(_, x)| x.stride(axis) != Some(1))
+        };
+        let Some(&(_, lanes)) = vectors.lanes.iter().find(is_apart) else { return time };
+        let wanted = (time / GRAIN as f64).min(TASKS as f64 / 2.0);
+        time * (wanted / volume(&kernel.parallel).div_ceil(lanes) as f64).clamp(1.0, 2.0)
     }
 
     /// The kernel's running time, in scalar operations.

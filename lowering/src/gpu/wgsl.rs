@@ -66,7 +66,7 @@ impl Survey {
                 }
                 Statement::Let(_, op) => self.shuffles |= matches!(op, Op::Shuffle(..)),
                 Statement::Loop(Loop { body, .. }) | Statement::If(_, body) => self.visit(body),
-                Statement::Barrier => {}
+                Statement::Barrier | Statement::Prefetch(_) => {}
             }
             self.has_f64 |=
                 matches!(statement, Statement::Let(value, _) if value.dtype == DType::F64);
@@ -168,6 +168,7 @@ impl Printer {
                 self.line(format!("if {} {{", self.name(*condition)));
                 self.block(body, |_| {});
             }
+            Statement::Prefetch(_) => {}
             Statement::Barrier => self.line("workgroupBarrier();"),
         }
     }

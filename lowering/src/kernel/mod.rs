@@ -30,6 +30,9 @@ pub(crate) use rewrite::Rewriter;
 /// A reduction over this many elements or fewer is as good as a few elementwise operations.
 pub(crate) const SHORT: usize = 16;
 
+/// The points of an axis this short are done together, so that they share their loads and work.
+pub(crate) const SHARING: usize = 4;
+
 /// A value of a plan: an array, or a scalar passed to kernels as an argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Slot(pub usize);

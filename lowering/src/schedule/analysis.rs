@@ -91,6 +91,10 @@ pub(super) struct Facts {
     pub cost: usize,
     /// A hashed set of the arrays it is computed from, broadcast ones aside.
     pub sources: u64,
+    /// The same for the concatenations and pads that it is an elementwise function of.
+    pub joins: u64,
+    /// Whether its last axis is not the one along which those arrays lie in memory.
+    pub is_transposed: bool,
     /// The long reduction that yields it or an operand of its own shape.
     pub sweep: Option<Sweep>,
 }
@@ -112,6 +116,7 @@ impl<'a> Analysis<'a> {
                 passing: passing.clone(),
                 is_stored: true,
                 sources: fresh(),
+                is_transposed: passing.as_ref().is_some_and(|x| x.is_transposed()),
                 ..Facts::default()
             };
         }
@@ -155,6 +160,11 @@ impl<'a> Analysis<'a> {
                         view(graph, movement, (x, &facts[x]), var, is_free || is_reordered)
                     {
                         facts[var] = Facts {
+                            is_transposed: if is_free {
+                                view.is_transposed()
+                            } else {
+                                facts[var].is_transposed
+                            },
                             passing: Some(view),
                             is_view: true,
                             is_stored: is_free,
@@ -164,6 +174,9 @@ impl<'a> Analysis<'a> {
                 }
                 if facts[var].sources == 0 && (equation.inputs.len() != 1 || role >= Role::Blocks) {
                     facts[var].sources = fresh();
+                }
+                if let Primitive::Assemble(_) = equation.primitive {
+                    facts[var].joins = fresh();
                 }
                 if let (Role::Reduction, Some(sweep)) = (role, &facts[var].sweep) {
                     sweeps.entry((facts[var].level, sweep.clone())).or_default().push(var);
@@ -218,6 +231,8 @@ fn describe(
         level,
         cost: vars().map(|x| known[x].cost).sum::<usize>().min(1 << 20),
         sources: full_size().fold(0, |sources, x| sources | x.sources),
+        joins: 0,
+        is_transposed: full_size().any(|x| x.is_transposed),
         sweep: full_size().find_map(|x| x.sweep.clone()),
     };
     match (Role::of(graph, equation), &equation.primitive) {
@@ -225,7 +240,15 @@ fn describe(
             facts = Facts::default()
         }
         (_, Primitive::Collective(Collective::AxisIndex(_))) => facts = Facts::default(),
-        (_, Primitive::Elementwise(op)) => facts.cost += cost(*op),
+        (_, Primitive::Elementwise(op)) => {
+            facts.cost += cost(*op);
+            facts.joins = full_size().fold(0, |joins, x| joins | x.joins);
+        }
+        (_, Primitive::Movement(Movement::Transpose { permutation })) => {
+            let long =
+                || permutation.iter().zip(&graph[var].shape).filter(|x| *x.1 > 1).map(|x| x.0);
+            facts.is_transposed ^= long().next_back() != long().max();
+        }
         // What is broadcast is computed once if it is costly.
         (_, Primitive::Movement(_) | Primitive::Iota { .. }) if full_size().next().is_none() => {
             facts.cost = 0
@@ -240,6 +263,7 @@ fn describe(
                 (facts.cost, facts.sweep) = (0, Some(sweep));
             }
             facts.level += 1;
+            facts.is_transposed = false;
         }
         (Role::Blocks | Role::Step, _) => {
             facts = Facts {

@@ -6,25 +6,30 @@ use traxis_primitives::{Scalar, Shape, Var};
 
 use super::analysis::Sweep;
 use crate::kernel::{
-    Axis, AxisSet, Index, Indices, Kernel, Node, NodeId, Rewriter, SHORT, Store, volume,
+    Axis, AxisSet, Index, Indices, Kernel, Node, NodeId, Rewriter, SHARING, SHORT, Store, volume,
 };
 use crate::target::Limits;
 
 /// Arrays up to this size stay in cache and are not worth spreading over threads.
 const SMALL: usize = 1 << 14;
 
-/// The longest last axis whose points are counted on to share their work.
-const SHARING: usize = 4;
-
 /// Where a reduction can go in a draft.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Fit {
     /// Once at each parallel point.
     Outer,
+    /// The same, for a reduction whose elements are apart in memory.
+    Across,
     /// Once for each point of the first so many axes; the rest become a row.
     Row(usize),
     /// Inside another loop, adding so many steps to each of its turns.
     Nested(usize),
+}
+
+impl Fit {
+    pub fn outer(is_along: bool) -> Self {
+        if is_along { Fit::Outer } else { Fit::Across }
+    }
 }
 
 pub(super) struct Draft {
@@ -37,8 +42,8 @@ pub(super) struct Draft {
     parallel: usize,
     /// For each axis, the axes that are bound wherever it is.
     contexts: Vec<AxisSet>,
-    /// How its outer long reductions walk their operands.
-    sweep: Option<Sweep>,
+    /// How its outer long reductions walk their operands, and whether that is along memory.
+    sweep: Option<(Sweep, bool)>,
     nested_steps: usize,
     /// Whether it stores at computed places, and so takes no reductions and no other stores.
     is_scatter: bool,
@@ -142,10 +147,17 @@ impl Draft {
         !self.is_scatter && followed.len() <= 1 && window.is_some_and(|x| 4 * x <= extent as i64)
     }
 
+    /// Whether `index` follows only parallel axes, or few points of the others.
+    pub fn is_parallel(&self, index: &[Index]) -> bool {
+        let axes: AxisSet = index.iter().map(Index::axes).collect();
+        volume(&axes.select(&self.axes[self.parallel..])) <= SHORT
+    }
+
     /// Where a reduction can go, if its result is needed at `index` by `depth` others in turn.
+    /// `is_along` says whether the elements that it combines are neighbours in memory.
     pub fn fit(
         &self,
-        sweep: &Sweep,
+        (sweep, is_along): (&Sweep, bool),
         index: &[Index],
         depth: usize,
         limits: &Limits,
@@ -155,32 +167,38 @@ impl Draft {
         }
         let (scope, count) = (self.scope(index), sweep.count());
         let rows = self.evaluations(index);
-        let is_row = |sweep: &Sweep| {
-            let is_small = sweep.shape.iter().product::<usize>() <= SMALL;
-            sweep.count() <= limits.row && (is_small || sweep.is_trailing() && rows >= limits.rows)
+        let is_small = |sweep: &Sweep| sweep.shape.iter().product::<usize>() <= SMALL;
+        let has_rows = |(sweep, is_along): (&Sweep, bool)| {
+            sweep.count() <= limits.row && (is_small(sweep) || is_along && rows >= limits.rows)
         };
+        let is_row = has_rows((sweep, is_along));
         let parallel = AxisSet::of(&self.axes[..self.parallel]);
         if !scope.is_subset(parallel) {
             // The outermost enclosing loop is a back end's to divide; the rest run serially.
             let enclosing = (scope - parallel).select(&self.axes);
             let is_inner = |axis: &&Axis| self.is_nested(**axis, parallel);
             let steps = enclosing.iter().filter(is_inner).fold(count, |n, axis| n * axis.size);
-            let fits =
-                self.nested_steps + steps <= limits.nested && (count <= SHORT || is_row(sweep));
+            // A row is never divided, so it takes enough of them to keep the device busy.
+            let is_shared = self.parallel == self.outputs
+                || volume(&self.axes[..self.parallel]) >= limits.rows
+                || is_small(sweep);
+            let fits = self.nested_steps + steps <= limits.nested
+                && (count <= SHORT || is_row && is_shared);
             return fits.then_some(Fit::Nested(steps));
         }
         if scope != parallel {
             let end = scope.select(&self.axes).len();
             let row = volume(&self.axes[end..self.outputs]);
             let is_plain = self.parallel == self.outputs && self.axes.len() == self.outputs;
-            let has_rows = rows >= limits.rows || rows * row <= SMALL;
-            let fits = is_plain && has_rows && row <= limits.row && is_row(sweep);
+            let is_shared = rows >= limits.rows || rows * row <= SMALL;
+            let fits = is_plain && is_shared && row <= limits.row && is_row;
             return fits.then_some(Fit::Row(end));
         }
         let streams = depth == 0 && self.parallel == self.outputs;
-        let shares_pass = streams && self.sweep.as_ref().is_none_or(|first| first == sweep);
-        let follows = is_row(sweep) && self.sweep.as_ref().is_none_or(is_row);
-        (count <= SHORT || shares_pass || follows).then_some(Fit::Outer)
+        let shares_pass = streams && self.sweep.as_ref().is_none_or(|first| first.0 == *sweep);
+        let follows =
+            is_row && self.sweep.as_ref().is_none_or(|first| has_rows((&first.0, first.1)));
+        (count <= SHORT || shares_pass || follows).then_some(Fit::outer(is_along))
     }
 
     /// Whether the loop over `axis` lies inside another loop that is not parallel.
@@ -194,8 +212,10 @@ impl Draft {
         match fit {
             Fit::Row(parallel) => self.parallel = parallel,
             Fit::Nested(steps) => self.nested_steps += steps,
-            Fit::Outer if sweep.count() > SHORT => drop(self.sweep.get_or_insert(sweep.clone())),
-            Fit::Outer => {}
+            _ if sweep.count() <= SHORT => {}
+            Fit::Outer | Fit::Across => {
+                _ = self.sweep.get_or_insert((sweep.clone(), fit == Fit::Outer))
+            }
         }
         let parallel = AxisSet::of(&self.axes[..self.parallel]);
         let (scope, mut taken) = (self.scope(index) | parallel, AxisSet::default());

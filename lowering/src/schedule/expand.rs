@@ -4,13 +4,14 @@ use anyhow::Result;
 use traxis_primitives::ops::Fold;
 use traxis_primitives::{Atom, Atoms, Builder, Graph, Primitive, Source};
 
-use super::{Place, control, prefix, private_scatter, sorted_scatter};
+use super::{Place, control, prefix, private_scatter, sorted_scatter, window_update};
 use crate::routines::{dot, order};
 
 /// `graph` with only primitives that are fused into kernels or planned as steps. The graphs nested
 /// in it are expanded when they are scheduled.
 pub(super) fn expand(graph: &Graph, place: &Place<'_>) -> Result<Graph> {
     let graph = &*order::prepare(graph, &place.target)?;
+    let graph = &*dot::orient(graph)?;
     let mut builder = Builder::new(Source::caller());
     let inputs = builder.inputs(graph.input_types());
     let outputs = inline(&mut builder, graph, &inputs, place)?;
@@ -58,6 +59,9 @@ fn rule(
         }
         Primitive::Cumulative(op) => {
             Ok(Some(vec![prefix::cumulative(builder, *op, operands[0], &place.target.limits())?]))
+        }
+        Primitive::Scatter(op) if let Some(x) = window_update::rule(builder, op, operands)? => {
+            Ok(Some(vec![x]))
         }
         Primitive::Scatter(op) if place.target.limits().walks_rows => {
             Ok(private_scatter::rule(builder, op, operands)?.map(|x| vec![x]))

@@ -238,6 +238,14 @@ impl<'a> Fuser<'a> {
         draft.operations += usize::from(!matches!(equation.primitive, Primitive::Movement(_)));
     }
 
+    /// Whether the elements that `equation` combines, if it does, are neighbours in memory.
+    fn is_along(&self, equation: &Equation) -> bool {
+        let mut operands = equation.inputs.iter().filter_map(|x| x.var());
+        Sweep::of(self.graph, equation).is_none_or(|sweep| {
+            sweep.is_trailing() && !operands.any(|x| self.analysis.facts[x].is_transposed)
+        })
+    }
+
     /// How `equation` goes into the kernel of `at`, if it has room with `stores` more stores.
     fn fit(&self, equation: &Equation, at: &Use, stores: usize) -> Option<Fit> {
         let (draft, var) = (self.peek(at.kernel), equation.outputs[0]);
@@ -255,7 +263,11 @@ impl<'a> Fuser<'a> {
             Primitive::Iota { .. } if stores == 0 => return Some(Fit::Outer),
             _ => match Sweep::of(self.graph, equation) {
                 Some(sweep) => {
-                    (draft.fit(&sweep, &at.index, at.depth, self.limits)?, accumulators(equation))
+                    let is_along = self.is_along(equation);
+                    (
+                        draft.fit((&sweep, is_along), &at.index, at.depth, self.limits)?,
+                        accumulators(equation),
+                    )
                 }
                 None => (Fit::Outer, 0),
             },
@@ -286,12 +298,18 @@ impl<'a> Fuser<'a> {
             (_, Some(sweep)) if sweep.count() > SHORT => {
                 repeats == 0 && uses.iter().all(|at| self.siblings_follow(var, at.kernel))
             }
+            // Storing this in one kernel beats storing each of the joined arrays.
+            _ if self.analysis.facts[var].joins.count_ones() > 1
+                && uses.iter().any(|at| !self.peek(at.kernel).is_parallel(&at.index)) =>
+            {
+                false
+            }
             _ => is_cheap(),
         };
         is_worthwhile.then(|| uses.iter().map(|at| self.fit(equation, at, 0)).collect())?
     }
 
-    /// If `equation` picks a part of an array that is then updated, the first position in the list
+    /// If `equation` picks a small part of an array that is then updated, the first position in the list
     /// of work that runs before the update. Reading any later would force a copy of all the array.
     fn before_update(&self, equation: &Equation) -> usize {
         let picks = matches!(
@@ -300,7 +318,7 @@ impl<'a> Fuser<'a> {
         );
         let array = equation.inputs.first().and_then(|x| x.var()).filter(|_| picks);
         let larger = array
-            .filter(|&array| self.graph[array].size() > self.graph[equation.outputs[0]].size());
+            .filter(|&array| self.graph[array].size() > 2 * self.graph[equation.outputs[0]].size());
         larger.and_then(|array| self.needs[array].overwritten_by).map_or(0, |update| update + 1)
     }
 
@@ -379,7 +397,10 @@ impl<'a> Fuser<'a> {
             self.alike.get(&key).and_then(|alike| alike.iter().rev().take(8).find_map(joins));
         let (kernel, fit) = recent.unwrap_or_else(|| {
             self.alike.entry(key).or_default().push(self.work.len());
-            (self.open(Draft::new(shape), equation.source).kernel, Fit::Outer)
+            (
+                self.open(Draft::new(shape), equation.source).kernel,
+                Fit::outer(self.is_along(equation)),
+            )
         });
         (Use { node: self.draft(kernel).placeholder(), ..at(self, kernel) }, fit)
     }
@@ -409,7 +430,11 @@ impl Site for At<'_, '_> {
     fn enter(&mut self, sweep: &Sweep, index: &[Index], parts: usize) -> Indices {
         self.depth += 1;
         let draft = self.fuser.draft(self.kernel);
-        draft.reserved += if self.fit == Fit::Outer && sweep.count() > SHORT { parts } else { 0 };
+        draft.reserved += if matches!(self.fit, Fit::Outer | Fit::Across) && sweep.count() > SHORT {
+            parts
+        } else {
+            0
+        };
         draft.admit(sweep, index, self.fit)
     }
 }

@@ -14,6 +14,7 @@ mod prefix;
 mod private_scatter;
 mod recurrence;
 mod sorted_scatter;
+mod window_update;
 
 use anyhow::{Result, anyhow, bail};
 use traxis_primitives::ops::{Collective, Pmap};

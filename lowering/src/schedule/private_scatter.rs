@@ -11,7 +11,7 @@ use traxis_primitives::{Atom, Builder, DType, Scalar};
 const CHUNKS: usize = 16;
 const UPDATES: usize = 1 << 15;
 /// A chunk has this many updates for each element of its array, which pays for filling it.
-const DENSITY: usize = 8;
+const DENSITY: usize = 16;
 
 /// The value that `op` leaves every number unchanged by, if it is associative and has one.
 fn identity(op: BinaryOp, dtype: DType) -> Option<Scalar> {

@@ -104,6 +104,8 @@ impl<'a> Translator<'a> {
                     self.definitions[value.id as usize] = Some(op);
                 }
                 Statement::Store(address, value) => self.store(*address, *value),
+                // Cranelift has no such instruction.
+                Statement::Prefetch(_) => {}
                 Statement::Loop(repeat) => self.repeat(repeat),
                 Statement::If(condition, body) => {
                     let (then, after) = (self.builder.create_block(), self.builder.create_block());

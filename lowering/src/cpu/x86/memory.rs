@@ -11,7 +11,7 @@ use crate::code::{Address, Memory, Op, Value};
 
 impl Selector<'_> {
     /// The element `lane` places after `address`.
-    fn place(&mut self, address: Address, lane: usize) -> Operand {
+    pub(super) fn place(&mut self, address: Address, lane: usize) -> Operand {
         let (base, start) = match address.memory {
             Memory::Buffer(index) => (Some(self.buffers[index]), 0),
             Memory::Local(index) => (None, self.locals[index] as i64),

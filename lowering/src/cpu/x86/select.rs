@@ -107,6 +107,10 @@ impl<'a> Selector<'a> {
                     self.definitions[value.id as usize] = Some(op);
                 }
                 Statement::Store(address, value) => self.store(*address, *value),
+                Statement::Prefetch(address) => {
+                    let place = self.place(*address, 0);
+                    self.program.perform(Kind::Store, Prefetcht0_m8, "B", &[place]);
+                }
                 Statement::Loop(repeat) => self.repeat(repeat),
                 Statement::If(condition, body) => {
                     let [taken, skipped] = self.branch(*condition, &[], &[]);

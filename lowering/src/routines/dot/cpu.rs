@@ -1,6 +1,7 @@
 //! Matrix products on the CPU: the `gemm` crate, called on one block of the result at a time.
 //!
-//! The blocks depend on shapes alone, so the bits of a result do not depend on the threads.
+//! The blocks suit the number of threads. The bits of a result do not depend on them: `gemm` adds
+//! up to [`DEPTH`] terms in order in any block that is not tiny, and no block is.
 
 use std::ops::Range;
 
@@ -11,12 +12,16 @@ use crate::cpu::{Routine, share};
 
 /// The most lines along a side of a block. Larger blocks are no faster.
 const MAX_SIDE: usize = 512;
-/// The fewest, if there is a choice. With fewer, packing the operands takes too much of the time.
-const MIN_SIDE: usize = 64;
-/// A product is cut into this many tasks, if it is large enough.
-const TASKS: usize = 16;
-/// The multiplications that are worth waking a thread for.
-const GRAIN: usize = 1 << 19;
+/// The fewest, if there is a choice.
+const MIN_SIDE: usize = 72;
+/// The rows and columns that `gemm` holds in registers, or a multiple of them.
+const TILE: [usize; 2] = [6, 16];
+/// Packing an element of an operand takes as long as this many multiplications.
+const PACKING: usize = 12;
+/// The multiplications that are worth a task.
+const GRAIN: usize = 1 << 17;
+/// The most terms in one call.
+const DEPTH: usize = 512;
 /// How much of the sum is gathered at a time, so that it stays in the second-level cache.
 const GATHERED_DEPTH: usize = 192;
 
@@ -33,8 +38,6 @@ pub(super) fn routine(matmul: &Matmul, dtype: DType) -> Routine {
 
 struct Blocks {
     matmul: Matmul,
-    /// The rows and the columns of a block.
-    sides: [usize; 2],
     /// How many blocks lie down and across a matrix.
     counts: [usize; 2],
 }
@@ -46,29 +49,30 @@ struct Buffers<T>([*mut T; 3]);
 unsafe impl<T> Sync for Buffers<T> {}
 
 impl Blocks {
+    /// The cut with which the last thread finishes soonest.
     fn new(matmul: Matmul) -> Self {
         let Extents { batch, rows, columns, depth } = matmul.extents();
-        let extents = [rows, columns];
-        let mut sides =
-            extents.map(|n| n.div_ceil(n.div_ceil(MAX_SIDE)).next_multiple_of(8).min(n));
-        let counts = |sides: [usize; 2]| [0, 1].map(|side| extents[side].div_ceil(sides[side]));
-        while batch * counts(sides).iter().product::<usize>() < TASKS {
-            let longer = usize::from(sides[1] > sides[0]);
-            if sides[longer] < 2 * MIN_SIDE || sides[0] * sides[1] * depth < 2 * GRAIN {
-                break;
-            }
-            sides[longer] = sides[longer].div_ceil(2).next_multiple_of(8);
-        }
-        Self { matmul, sides, counts: counts(sides) }
+        let threads = rayon::current_num_threads();
+        let [down, across] = [rows, columns].map(|extent| {
+            let fewest = extent.div_ceil(MAX_SIDE);
+            fewest..=(extent / MIN_SIDE).clamp(fewest, fewest + threads)
+        });
+        let time = |&[down, across]: &[usize; 2]| {
+            let (height, width) = (rows.div_ceil(down), columns.div_ceil(across));
+            let each = (height * width + PACKING * (height + width)) * depth + GRAIN / 2;
+            (batch * down * across).div_ceil(threads).saturating_mul(each)
+        };
+        let cuts = down.flat_map(|down| across.clone().map(move |across| [down, across]));
+        Self { counts: cuts.min_by_key(time).expect("neither range is empty"), matmul }
     }
 
     /// # Safety
     /// `buffers` must hold the operands and the result, with elements of type `T`.
     unsafe fn run<T: Copy + From<f32> + 'static>(&self, buffers: &[*mut u8]) {
-        let Extents { batch, depth, .. } = self.matmul.extents();
+        let Extents { batch, rows, columns, depth } = self.matmul.extents();
         let buffers = &Buffers::<T>([0, 1, 2].map(|index| buffers[index].cast()));
         let blocks = batch * self.counts[0] * self.counts[1];
-        let each = GRAIN.div_ceil(self.sides[0] * self.sides[1] * depth);
+        let each = GRAIN.div_ceil(rows / self.counts[0] * (columns / self.counts[1]) * depth);
         share(blocks.div_ceil(each), &|tasks| {
             let mut scratch = [Vec::new(), Vec::new()];
             for block in tasks.start * each..blocks.min(tasks.end * each) {
@@ -91,16 +95,15 @@ impl Blocks {
         let matrix = block / (self.counts[0] * self.counts[1]);
         let place = [block / self.counts[1] % self.counts[0], block % self.counts[1]];
         let lines = [0, 1].map(|side| {
-            let start = place[side] * self.sides[side];
-            start..factors[side].free.len().min(start + self.sides[side])
+            let (extent, count) = ([rows, columns][side], self.counts[side]);
+            let start =
+                |place: usize| (extent * place / count).next_multiple_of(TILE[side]).min(extent);
+            start(place[side])..start(place[side] + 1)
         });
         let result =
             buffers.0[2].wrapping_add((matrix * rows + lines[0].start) * columns + lines[1].start);
-        let step = if factors.iter().all(Factor::is_matrix) {
-            depth
-        } else {
-            depth.div_ceil(depth.div_ceil(GATHERED_DEPTH))
-        };
+        let most = if factors.iter().all(Factor::is_matrix) { DEPTH } else { GATHERED_DEPTH };
+        let step = depth.div_ceil(depth.div_ceil(most));
         for first in (0..depth).step_by(step) {
             let terms = first..depth.min(first + step);
             let [left, right] = [0, 1].map(|side| {

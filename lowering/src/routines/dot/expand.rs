@@ -5,6 +5,7 @@ use traxis_primitives::ops::{BinaryOp, Dot, Movement, ReduceOp, Span};
 use traxis_primitives::{Atom, Builder, DType, Positions, Shape};
 
 use super::{Extents, gpu};
+use crate::kernel::SHARING;
 use crate::target::Target;
 
 /// The most terms that one routine adds for one result, which bounds rounding error and loops.
@@ -46,7 +47,7 @@ fn fuses(Extents { batch, rows, columns, depth }: Extents, dtype: DType, target:
         || match target {
             Target::Cpu => {
                 !dtype.is_float()
-                    || narrow <= 1
+                    || narrow <= SHARING
                     || depth <= 1
                     || narrow * depth <= 32
                     || products <= 1024

@@ -8,6 +8,7 @@
 mod cpu;
 mod expand;
 mod gpu;
+mod orient;
 
 use std::fmt;
 
@@ -16,6 +17,7 @@ use smallvec::SmallVec;
 use traxis_primitives::ops::Dot;
 
 pub(crate) use expand::expand;
+pub(crate) use orient::orient;
 
 use super::{Algorithm, Routine};
 use crate::gpu::{Profile, Shader};
