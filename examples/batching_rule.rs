@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use traxis::prelude::*;
-use traxis::{Batch, custom_vmap, random};
+use traxis::random;
 
 /// How many elements of the vector `data` are at most `threshold`.
 fn by_comparing(data: Array, threshold: Array) -> Array {

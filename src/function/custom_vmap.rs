@@ -32,9 +32,9 @@ pub struct Batch {
 /// Where lanes go their own ways through a branch or loop, they call `function` itself.
 ///
 /// ```
-/// use traxis::{Batch, custom_vmap, prelude::*, testing::check_vmap};
+/// use traxis::{prelude::*, testing::check_vmap};
 ///
-/// let total = custom_vmap(|x: Array| x.sum(..), |batch: &Batch, x: Array| (x.reshape([batch.size as isize, -1]).sum(1), 0));
+/// let total = custom_vmap(|x: Array| x.sum(..), |batch: &Batch, x: Array| (x.reshape((batch.size, -1)).sum(1), 0));
 /// check_vmap(&total, arange(12).reshape([3, 2, 2]))?;
 /// # anyhow::Ok(())
 /// ```

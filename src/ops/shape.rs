@@ -13,12 +13,18 @@ use crate::Array;
 use crate::trace::attempt;
 
 /// A shape for [`Array::reshape`], in which one extent may be -1 to have it worked out. Written as
-/// an array, slice or `Vec` of integers.
+/// an array, slice or `Vec` of integers, or as a tuple, which may mix `usize` with -1.
 #[derive(Clone, Debug)]
 pub struct Dims(SmallVec<[i128; 4]>);
 
 macro_rules! dims {
     ($($integer:ty),*) => {$(
+        impl From<$integer> for Dims {
+            fn from(extent: $integer) -> Self {
+                [extent].into()
+            }
+        }
+
         impl From<&[$integer]> for Dims {
             fn from(dims: &[$integer]) -> Self {
                 Self(dims.iter().map(|&n| n as i128).collect())
@@ -40,6 +46,22 @@ macro_rules! dims {
 }
 
 dims!(i32, isize, usize);
+
+macro_rules! tuples {
+    () => {};
+    ($first:ident $($T:ident)*) => {
+        /// The extents of each part in turn, so `(&shape[..2], -1)` keeps two axes.
+        impl<$first: Into<Dims>, $($T: Into<Dims>),*> From<($first, $($T),*)> for Dims {
+            #[allow(non_snake_case)]
+            fn from(($first, $($T),*): ($first, $($T),*)) -> Self {
+                Self([$first.into(), $($T.into()),*].into_iter().flat_map(|dims| dims.0).collect())
+            }
+        }
+        tuples!($($T)*);
+    };
+}
+
+tuples!(A B C D E F);
 
 impl Dims {
     fn resolve(&self, ty: &Type) -> Result<Shape> {
@@ -82,7 +104,9 @@ impl Array {
     ///
     /// ```
     /// # use traxis::prelude::*;
-    /// assert_eq!(zeros([4, 6], DType::F32).reshape([2, -1]).shape(), [2, 12]);
+    /// let x = zeros([4, 6], DType::F32);
+    /// assert_eq!(x.reshape([2, -1]).shape(), [2, 12]);
+    /// assert_eq!(x.reshape((x.shape()[0], -1, 2)).shape(), [4, 3, 2]);
     /// ```
     #[track_caller]
     pub fn reshape(&self, shape: impl Into<Dims>) -> Array {

@@ -188,7 +188,6 @@ impl Flat {
     }
 }
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost each call an allocation")]
 enum Leaves<'a> {
     Listed(smallvec::IntoIter<[Array; 4]>),
     /// As many failed arrays as are asked for.

@@ -8,7 +8,7 @@ use traxis::{nn, random};
 use crate::support::*;
 
 cases!(
-    nested_rust_arrays_have_a_shape,
+    shapes_come_from_nested_arrays_and_tuples,
     pads_repeat_elements_beyond_one_period,
     quantiles_match_numpy,
     quantiles_take_named_axes,
@@ -32,9 +32,11 @@ fn check_floats<const N: usize>(actual: Array, expected: [f32; N]) -> Result<()>
     check_close(actual.ravel(), Array::from(expected))
 }
 
-fn nested_rust_arrays_have_a_shape() -> Result<()> {
+fn shapes_come_from_nested_arrays_and_tuples() -> Result<()> {
     check_same(&Array::from([[[0, 1, 2]], [[3, 4, 5]]]), &arange(6).reshape([2, 1, 3]))?;
     assert_eq!(Array::from([[0u8; 3]; 0]).shape(), [0, 3]);
+    let x = zeros([2, 3, 8], DType::F32);
+    assert_eq!(x.reshape((&x.shape()[..2], 2usize, -1)).shape(), [2, 3, 2, 4]);
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Error, Result, ensure};
 use clap::Parser;
-use model::{Cache, Model};
+use model::Model;
 use traxis::prelude::*;
 
 /// Continues a text greedily with GPT-2.
@@ -48,9 +48,7 @@ fn main() -> Result<()> {
     let model = Model::load(&folder, devices.len()).context(format!("in {}", folder.display()))?;
     let model = shard(&model, &devices, Model::axes());
     let mut cache = replicate(&model.cache(prompt.len().saturating_add(options.tokens))?, &devices);
-    let step =
-        |model: &Model, cache: Cache, tokens: Array, start: Array| model.step(cache, tokens, start);
-    let step = pmap(step).axis_name("shard").devices(&devices);
+    let step = pmap(Model::step).axis_name("shard").devices(&devices);
     let step = jit(step.in_axes((Model::axes(), None, None, None)).out_axes(None));
     let mut out = io::stdout().lock();
     if options.plan {

@@ -129,8 +129,8 @@ impl Model {
         let mut updated = Cache::new();
         for (block, [keys, values]) in self.blocks.iter().zip(cache) {
             let all = block.attention_in.dense(block.attention_norm.norm(&x, self.epsilon));
-            let by_head = [count, self.heads, keys.shape()[2]];
-            let [query, key, value] = all.split_n(-1).map(|part| part.reshape(by_head));
+            let [query, key, value] =
+                all.split_n(-1).map(|part| part.reshape((count, self.heads, -1)));
             let (keys, values) = (keys.at(&places).set(key), values.at(&places).set(value));
             let is_seen = arange(keys.shape()[0]).le(places.expand_dims(-1));
             let attended = nn::dot_product_attention(query, &keys, &values, is_seen);
