@@ -61,8 +61,8 @@ impl Array {
             let others = if rank == 0 { 0 } else { sorted.ty()?.rank() - 1 };
             let [q, place] = [q, place].map(|x| (0..others).fold(x, |x, _| x.expand_dims(-1)));
             let weight = (&place - place.floor()).converted(dtype.accumulator())?;
-            // An infinity times a weight of 0 would be NaN.
-            let value = select(weight.eq(0), &low, (1 - &weight) * &low + &weight * high);
+            // Between equal neighbours the formula would round, or give NaN if they are infinite.
+            let value = select(low.eq(&high), &low, (1 - &weight) * &low + &weight * high);
             let is_defined = q.ge(0) & q.le(1) & !sorted.slice_axis(0, -1).is_nan();
             select(is_defined, value, f64::NAN).converted(dtype)
         })

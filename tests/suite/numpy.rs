@@ -56,6 +56,7 @@ fn quantiles_match_numpy() -> Result<()> {
     check_floats(by_row, [-0.4, 0.1, 3.6, 3.25, 6.75, 5.75])?;
     check_floats(x.median(0), [5.0, 3.0, 4.0, 6.0])?;
     check_floats(x.astype(DType::I32).median(..), [4.5])?;
+    assert_elements(full([2], 0.1).quantile(linspace(0, 1, 20), 0), [0.1f32; 20]);
     let odd = Array::from([[1.0, INF, INF], [1.0, 2.0, NAN]]);
     assert_elements(odd.quantile([0.0f32, 0.5, 1.5], 1), [1.0, NAN, INF, NAN, NAN, NAN]);
     Ok(())
