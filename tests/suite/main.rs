@@ -44,6 +44,7 @@ mod random_programs;
 mod reductions;
 mod shards;
 mod stablehlo;
+mod states;
 mod support;
 mod surface;
 mod sweep;
@@ -78,6 +79,7 @@ const MODULES: &[&[Case]] = &[
     reductions::CASES,
     shards::CASES,
     stablehlo::CASES,
+    states::CASES,
     surface::CASES,
     sweep::CASES,
     threads::CASES,

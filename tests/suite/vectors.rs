@@ -151,7 +151,10 @@ fn products_of_few_rows() -> Result<()> {
         |x| x.matmul(x.slice_axis(0, ..3).t()),
         |x| x.t().matmul(x.slice_axis(1, ..4)),
     ];
-    check(programs, &[[4, 4], [5, 70], [67, 33], [300, 129]])
+    check(programs, &[[4, 4], [5, 70], [67, 33], [300, 129]])?;
+    let large: &[Program] =
+        &[|x| x.slice_axis(0, ..8).matmul(x.t()), |x| x.t().slice_axis(0, ..9).matmul(x)];
+    check(large, &[[520, 515]])
 }
 
 fn results_too_large_for_the_caches() -> Result<()> {

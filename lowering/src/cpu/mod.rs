@@ -16,6 +16,7 @@ mod routine;
 mod shape;
 #[cfg(feature = "cpu-jit")]
 mod threads;
+mod unroll;
 mod vectors;
 #[cfg(all(feature = "cpu-jit", target_arch = "x86_64"))]
 mod x86;

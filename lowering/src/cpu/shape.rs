@@ -2,9 +2,10 @@
 //! work divides into tasks. No choice depends on the number of threads, so neither do the bits of
 //! any result.
 
+use super::unroll::unrolling;
 use super::vectors::{self, Vectors, register_lanes, state_bytes};
 use crate::code::Stream;
-use crate::kernel::{Axis, AxisSet, Kernel, Pass, SHARING, SHORT, volume};
+use crate::kernel::{Axis, AxisSet, Kernel, Pass, volume};
 
 /// The work of one task, in operations on single elements.
 pub(super) const GRAIN: usize = 1 << 15;
@@ -19,8 +20,6 @@ pub(super) const TILE_ROWS: usize = 4;
 /// The most terms of a float sum that one kernel adds for one result, in tiles and otherwise.
 const TILED_TERMS: usize = 1 << 10;
 const TERMS: usize = 1 << 16;
-/// Last axes that are too short for a vector are unrolled, up to this many stores and nodes.
-const UNROLLED: (usize, usize) = (32, 1500);
 /// A transposition goes through blocks of this side, whose lines and pages stay cached.
 pub(super) const SQUARED_BLOCK: usize = 64;
 /// Results of this many bytes would push their operands out of a last-level cache.
@@ -61,8 +60,8 @@ pub(super) struct Shape {
 impl Shape {
     pub fn new(kernel: &Kernel) -> Self {
         let mut kernel = kernel.clone();
-        while let Some(axis) = short_axis(&kernel) {
-            kernel = kernel.unroll(axis);
+        while let Some((axis, points)) = unrolling(&kernel) {
+            kernel = kernel.unroll(axis, points);
         }
         let piece = |(start, kernel)| Piece { start, vectors: vectors::choose(&kernel), kernel };
         let pieces: Vec<Piece> = kernel.pieces().into_iter().flatten().map(piece).collect();
@@ -132,39 +131,6 @@ pub(crate) fn chunks(kernel: &Kernel) -> usize {
     let terms = if shape.tiling.is_some() { TILED_TERMS } else { TERMS };
     let for_accuracy = if kernel.rounds(&pass) { count.div_ceil(terms) } else { 1 };
     for_threads.max(for_accuracy)
-}
-
-/// A short axis to unroll: the last, so that vectors run across the points before it, or one whose
-/// points all read the same large operand, so that it is read once.
-fn short_axis(kernel: &Kernel) -> Option<Axis> {
-    let axes = [&kernel.parallel[..], &kernel.row].concat();
-    let fits = |axis: &Axis| {
-        let ends_a_pass =
-            |pass: &Pass| pass.limit.as_ref().is_some_and(|x| x.axes().contains(*axis));
-        axis.size < 8
-            && axis.size * kernel.stores.len() <= UNROLLED.0
-            && axis.size * kernel.nodes.len() <= UNROLLED.1
-            && !kernel.passes().iter().any(ends_a_pass)
-    };
-    let rereads = kernel.streamed_pass().and_then(|pass| kernel.heaviest_load(&pass.axes));
-    let shares = |axis: &&Axis| {
-        axis.size <= SHARING
-            && kernel.stores.len() == 1
-            && rereads.is_some_and(|x| !x.axes().contains(**axis))
-    };
-    let can_unroll = !kernel.is_serial() && axes.iter().any(|axis| axis.size >= 8);
-    // The four columns of a small product are a vector as they are.
-    let is_vector = |axis: &&Axis| {
-        axis.size == 4
-            && kernel
-                .passes()
-                .iter()
-                .any(|pass| volume(&pass.axes) <= SHORT && pass.free.contains(**axis))
-            && kernel.stores.iter().all(|store| store.index.stride(**axis) == Some(1))
-            && kernel.loads().all(|(_, index)| matches!(index.stride(**axis), Some(0 | 1)))
-    };
-    let last = axes.iter().rev().find(|axis| !is_vector(axis));
-    last.into_iter().chain(axes.iter().filter(shares)).copied().filter(|_| can_unroll).find(fits)
 }
 
 fn tiling(kernel: &Kernel, axis: Axis, lanes: usize) -> Option<Tiling> {

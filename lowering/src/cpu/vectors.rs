@@ -38,10 +38,8 @@ pub(super) fn choose(kernel: &Kernel) -> Vectors {
     let last_axes = |passes: &[Pass]| passes.iter().map(Pass::last_axis).collect::<Vec<_>>();
     let along_outer = [last_axes(&outer), Vec::from_iter(kernel.row.last().copied())].concat();
     // The lanes of a vector go round a loop together.
-    let ends_a_pass = |axis: &&Axis| {
-        chooser.passes.iter().filter_map(|x| x.limit.as_ref()).any(|x| x.axes().contains(**axis))
-    };
-    let across = kernel.parallel.iter().rev().filter(|x| !ends_a_pass(x)).map(|&axis| vec![axis]);
+    let ends_a_pass = |axis: Axis| chooser.passes.iter().any(|pass| pass.is_ended_by(axis));
+    let across = kernel.parallel.iter().rev().filter(|x| !ends_a_pass(**x)).map(|&axis| vec![axis]);
     // A loop's speed is set by the latency of a turn, which lanes across its points always hide.
     let along = [along_outer, last_axes(&nested)].into_iter().filter(|_| !chooser.has_loop);
     let options = across
@@ -79,6 +77,8 @@ impl<'a> Chooser<'a> {
         let registers = match state {
             _ if 2 * state > STATE_REGISTERS => 1,
             _ if 4 * state > STATE_REGISTERS || !is_light || self.has_loop || has_doubles => 2,
+            // Along a pass, each register of a pair has an index of its own as well.
+            _ if state > 1 && self.passes.iter().any(|pass| axes.contains(&pass.last_axis())) => 2,
             _ => 4,
         };
         // Lanes that each walk a row of their own would evict each other from an eight-way cache.

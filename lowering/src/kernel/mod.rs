@@ -283,6 +283,11 @@ pub(crate) struct Pass {
 }
 
 impl Pass {
+    /// Whether its length depends on the point of `axis`.
+    pub fn is_ended_by(&self, axis: Axis) -> bool {
+        self.limit.as_ref().is_some_and(|limit| limit.axes().contains(axis))
+    }
+
     /// The axis of its innermost loop.
     pub fn last_axis(&self) -> Axis {
         self.axes[self.axes.len() - 1]

@@ -45,10 +45,15 @@ impl Kernel {
                     (divides && 1 < size && size < axis.size).then_some((*axis, size))
                 })
             })?;
-        let parts = vec![Axis { size: axis.size / size, ..axis }, Axis { id, size }];
+        Some(self.divide(axis, Axis { id, size }))
+    }
+
+    /// This kernel with `axis` in steps of the new axis `inner`, whose size divides its own.
+    pub(super) fn divide(&self, axis: Axis, inner: Axis) -> Kernel {
+        let parts = vec![Axis { size: axis.size / inner.size, ..axis }, inner];
         let mut rewriter = Rewriter::of(self);
         rewriter.axes.insert(axis, (Index::position(&parts), parts));
-        Some(rewriter.rebuild(self))
+        rewriter.rebuild(self)
     }
 
     fn order_reductions(self) -> Kernel {

@@ -11,9 +11,13 @@ const NARROW: usize = 8;
 const PIECES: usize = 8;
 
 impl Kernel {
-    /// This kernel with a copy of its stores for each point of `axis`, which is one of its own. The
-    /// copies share what does not depend on the axis, and their reductions share passes.
-    pub fn unroll(&self, axis: Axis) -> Kernel {
+    /// This kernel doing `points` of `axis` at a time, each with a copy of its stores. The copies
+    /// share what does not depend on the axis, and their reductions share passes.
+    pub fn unroll(&self, axis: Axis, points: usize) -> Kernel {
+        if points < axis.size {
+            let inner = Axis { id: self.unused_id(), size: points };
+            return self.divide(axis, inner).unroll(inner, points);
+        }
         let mut rewriter = Rewriter::of(self);
         let varies = |id| self.nodes.free(id).contains(axis);
         // Reductions may bind the axis too. They are copied first, as they are.

@@ -24,6 +24,11 @@ fn dense(value: Value, device: Device) -> Result<Value> {
     }
 }
 
+/// `value` as the part of a loop's state that its body takes in `slot`.
+fn as_planned(value: Value, (body, slot): (&Plan, Slot), device: Device) -> Result<Value> {
+    if body.is_array(Operand::Slot(slot)) { dense(value, device) } else { Ok(value) }
+}
+
 impl Frame {
     /// The step's operands. The frame lets go of those it has no further use for, so that nested
     /// plans can update them in place.
@@ -33,7 +38,21 @@ impl Frame {
         operands
     }
 
-    fn take_results(
+    /// [`Self::take_operands`], with the state as the `body` of a loop takes it.
+    pub(super) fn take_loop_operands(
+        &mut self,
+        step: &Step,
+        constants: usize,
+        body: &Plan,
+    ) -> Result<Values> {
+        let operands = self.take_operands(step)?.into_iter().zip(&body.inputs).enumerate();
+        let planned = |(at, (value, &slot))| {
+            if at < constants { Ok(value) } else { as_planned(value, (body, slot), self.device) }
+        };
+        operands.map(planned).collect()
+    }
+
+    pub(super) fn take_results(
         &mut self,
         step: &Step,
         results: impl IntoIterator<Item = Value>,
@@ -91,8 +110,7 @@ pub(super) fn repeat(
     let state = &body.inputs[constants..];
     let hold = |frame: &mut Frame, values: &mut Values| {
         for (&slot, value) in state.iter().zip(values.drain(..)) {
-            let is_array = body.is_array(Operand::Slot(slot));
-            frame.values[slot.0] = Some(if is_array { dense(value, frame.device)? } else { value });
+            frame.values[slot.0] = Some(as_planned(value, (body, slot), frame.device)?);
         }
         anyhow::Ok(())
     };

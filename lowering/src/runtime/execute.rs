@@ -10,6 +10,8 @@ use super::device::Backend;
 use super::exchange::{exchange, index_along};
 #[cfg(feature = "cpu-jit")]
 use super::shared_host::SharedHost;
+#[cfg(feature = "cpu-jit")]
+use super::tape::Tape;
 use super::team::Team;
 use super::timing::Clocks;
 use super::{Buffer, Device, Value, Values, control};
@@ -37,6 +39,15 @@ impl Routine {
         }
     }
 
+    #[cfg(feature = "cpu-jit")]
+    pub fn on_host(&self) -> &crate::cpu::Routine {
+        match self {
+            Routine::Cpu(routine) => routine,
+            #[cfg(feature = "gpu")]
+            Routine::Gpu(_) => unreachable!("the host's routines are the CPU's"),
+        }
+    }
+
     fn launch(&self, buffers: &[&Buffer], scalars: &[Scalar]) -> Result<()> {
         match *self {
             #[cfg(feature = "cpu-jit")]
@@ -60,6 +71,9 @@ pub(super) struct Compiled {
     /// Present if the team is several CPU devices.
     #[cfg(feature = "cpu-jit")]
     shared_host: Option<SharedHost>,
+    /// For each step, its tape if it is a loop that has one.
+    #[cfg(feature = "cpu-jit")]
+    tapes: Vec<Option<Tape>>,
     /// For each device, a routine for each of the plan's entries. Host devices share the first list.
     routines: Vec<Vec<Routine>>,
     /// For each step, the code of the plans nested in it.
@@ -185,14 +199,30 @@ impl Compiled {
             };
             step.action.plans().iter().map(|plan| Self::new(plan, team.clone())).collect()
         };
+        #[cfg(feature = "cpu-jit")]
+        let tape = |step: &Step| match &step.action {
+            Action::While { constants, plans, .. }
+                if devices.len() == 1 && devices[0].is_host() =>
+            {
+                Tape::new(*constants, plans)
+            }
+            _ => None,
+        };
         Ok(Self {
             routines: devices[..distinct].iter().map(routines).collect::<Result<_>>()?,
             nested: plan.steps.iter().map(nested).collect::<Result<_>>()?,
+            #[cfg(feature = "cpu-jit")]
+            tapes: plan.steps.iter().map(tape).collect(),
             #[cfg(feature = "cpu-jit")]
             shared_host: (distinct < devices.len()).then(|| SharedHost::new(plan)),
             clocks: None,
             team,
         })
+    }
+
+    #[cfg(feature = "cpu-jit")]
+    pub fn host_routines(&self) -> &[Routine] {
+        &self.routines[0]
     }
 
     /// An empty frame for `plan` on the device at `position`.
@@ -241,6 +271,16 @@ impl Compiled {
                     host.launch((plan, index), (&self.routines[0][*entry], arguments), frames)?
                 }
                 Action::Cond(branches) => control::cond(step, branches, nested, frames)?,
+                #[cfg(feature = "cpu-jit")]
+                Action::While { constants, max_turns, plans }
+                    if let Some(tape) =
+                        self.tapes[index].as_ref().filter(|_| self.clocks.is_none()) =>
+                {
+                    let operands = frames[0].take_loop_operands(step, *constants, &plans[1])?;
+                    let state =
+                        tape.run((&plans[1], nested), operands, *max_turns, frames[0].device)?;
+                    frames[0].take_results(step, state)?
+                }
                 Action::While { constants, max_turns, plans } => {
                     control::repeat(step, (*constants, *max_turns), plans, nested, frames)?
                 }

@@ -13,6 +13,8 @@ mod program;
 mod shards;
 #[cfg(feature = "cpu-jit")]
 mod shared_host;
+#[cfg(feature = "cpu-jit")]
+mod tape;
 mod team;
 mod timing;
 mod transfer;

@@ -11,6 +11,9 @@ use crate::target::Target;
 /// The most terms that one routine adds for one result, which bounds rounding error and loops.
 const MAX_DEPTH: usize = 1 << 16;
 
+/// An operand of this many elements is larger than a second-level cache.
+const LARGE: usize = 1 << 18;
+
 /// What stands for `dot`, or `None` if it is fit for a routine.
 pub(crate) fn expand(
     builder: &mut Builder,
@@ -48,6 +51,8 @@ fn fuses(Extents { batch, rows, columns, depth }: Extents, dtype: DType, target:
             Target::Cpu => {
                 !dtype.is_float()
                     || narrow <= SHARING
+                    // Packing a large operand for so few rows costs more than reading it again.
+                    || narrow <= 4 * SHARING && ![11, 13].contains(&narrow) && products / narrow >= LARGE
                     || depth <= 1
                     || narrow * depth <= 32
                     || products <= 1024
