@@ -26,5 +26,6 @@ pub use plan::Plan;
 #[cfg(feature = "mpi")]
 pub use runtime::Cluster;
 pub use runtime::{
-    Buffer, Device, KernelTime, Profile, Program, Sharding, Traffic, Value, Values, pmap_devices,
+    Buffer, Device, Guard, KernelTime, Profile, Program, Sharding, Traffic, Value, Values,
+    pmap_devices,
 };

@@ -1,6 +1,6 @@
 //! Builds graphs one equation at a time, applying the type rules as it goes.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::ops::{
     BinaryOp, CompareOp, Coordinate, Elementwise, Gather, Movement, ReduceOp, UnaryOp,
@@ -9,6 +9,9 @@ use crate::{
     Atom, Atoms, Axis, DType, Equation, Graph, Positions, Primitive, Scalar, Source, Type, Types,
     Var, VarMap,
 };
+
+/// How deep graphs may nest. Passes recurse on them, and must fit the stack of any thread.
+const MAX_NESTING: usize = 64;
 
 /// A graph under construction. Whatever it accepts is well typed.
 pub struct Builder {
@@ -55,6 +58,13 @@ impl Builder {
         let primitive = primitive.into();
         let operands: Types = inputs.iter().map(|&atom| self.type_of(atom)).collect();
         let types = primitive.output_types(&operands)?;
+        let depth = primitive.graphs().iter().map(|graph| graph.depth + 1).max().unwrap_or(0);
+        ensure!(
+            depth <= MAX_NESTING,
+            "branches, loops and checkpoints nest past the limit of {MAX_NESTING}; \
+             choose among many branches with `switch`"
+        );
+        self.graph.depth = self.graph.depth.max(depth);
         let outputs = types.into_iter().map(|ty| self.variable(ty)).collect();
         let equation = Equation { primitive, inputs: inputs.into(), outputs, source: self.source };
         let results = equation.outputs.iter().map(|&var| var.into()).collect();

@@ -110,6 +110,8 @@ pub struct Graph {
     pub(crate) captures: usize,
     pub(crate) equations: Vec<Equation>,
     pub(crate) outputs: Vec<Atom>,
+    /// How many levels of graphs are nested in it.
+    pub(crate) depth: usize,
 }
 
 impl Graph {

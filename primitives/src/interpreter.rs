@@ -5,7 +5,9 @@
 
 use anyhow::{Result, bail, ensure};
 
-use crate::{Graph, NamedAxis, Primitive, Scalar, Shape, Tensor, Type, VarMap, unravel};
+use crate::{
+    Graph, NamedAxis, Primitive, Scalar, Shape, Tensor, Type, VarMap, check_room, unravel,
+};
 
 /// Runs a graph that has no free axis names.
 pub fn interpret(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -164,6 +166,10 @@ impl Lanes {
         for (step, equation) in graph.equations.iter().enumerate() {
             let operands = lanes.iter().map(|lane| lane.read(&equation.inputs, Tensor::from));
             let types: Vec<Type> = equation.outputs.iter().map(|&var| graph.type_of(var)).collect();
+            // A rule may copy its operands, and its results once more.
+            let read = equation.inputs.iter().map(|&x| graph.type_of(x).size());
+            let size = read.chain(types.iter().map(Type::size)).fold(0, usize::saturating_add);
+            check_room::<[Scalar; 2]>(size.saturating_mul(self.count()))?;
             let results = self.apply(&equation.primitive, operands.collect(), &types)?;
             for (values, results) in lanes.iter_mut().zip(results) {
                 values.define(&equation.outputs, results);

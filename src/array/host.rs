@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use half::{bf16, f16};
 use ndarray::{ArrayD, ArrayView, ArrayViewD, Dimension};
 use traxis_lowering::{Buffer, Device, Value};
-use traxis_primitives::{DType, Element, Kind, Nested, Scalar, Type};
+use traxis_primitives::{DType, Element, Kind, Nested, Scalar, Type, check_room};
 
 use super::{Array, default_dtype};
 use crate::trace::{attempt, enter};
@@ -62,10 +62,10 @@ impl Array {
     pub fn to_ndarray<T: Element>(&self) -> Result<ArrayD<T>> {
         enter(|| {
             let buffer = self.read(T::DTYPE)?;
-            let (view, mut elements) = (buffer.host_view::<T>()?, Vec::new());
+            let view = buffer.host_view::<T>()?;
             // A broadcast view can stand for more elements than memory holds.
-            let fits = elements.try_reserve_exact(view.len()).is_ok();
-            ensure!(fits, "cannot allocate host memory for a copy of {}", buffer.ty());
+            check_room::<T>(view.len())?;
+            let mut elements = Vec::with_capacity(view.len());
             match view.as_slice() {
                 Some(slice) => elements.extend_from_slice(slice),
                 None => view.iter().for_each(|&x| elements.push(x)),

@@ -1,13 +1,14 @@
 //! Arrays as the bytes of their elements in row-major order.
 
 use anyhow::Result;
-use traxis_primitives::{DType, Type, with_element};
+use traxis_primitives::{DType, Type, check_room, with_element};
 
 use crate::Array;
 
 /// The array of type `ty` whose elements are all of `bytes`.
 pub(super) fn decode(ty: &Type, mut bytes: Vec<u8>, is_big_endian: bool) -> Result<Array> {
     ty.check_limits()?;
+    check_room::<u8>(bytes.len())?;
     reorder(&mut bytes, ty.dtype, is_big_endian);
     if ty.dtype == DType::Bool {
         bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
@@ -24,6 +25,7 @@ pub(super) fn decode(ty: &Type, mut bytes: Vec<u8>, is_big_endian: bool) -> Resu
 /// The type of `array`, and its elements with their least significant byte first.
 pub(super) fn encode(array: &Array) -> Result<(Type, Vec<u8>)> {
     let ty = array.ty()?;
+    check_room::<[u8; 2]>(ty.size() * ty.dtype.size())?;
     let mut bytes =
         with_element!(ty.dtype, T => bytemuck::cast_slice(&array.to_vec::<T>()?).to_vec());
     reorder(&mut bytes, ty.dtype, false);

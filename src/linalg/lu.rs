@@ -49,6 +49,18 @@ pub(super) fn log_determinant(a: &Array) -> (Array, Array) {
     custom_jvp(|a: Array| Lu::of(&a).log_determinant(), rule).call(a)
 }
 
+pub(super) fn determinant(a: &Array) -> Array {
+    let value = |lu: &Lu| {
+        let (sign, logarithm) = lu.log_determinant();
+        sign * logarithm.exp()
+    };
+    let rule = move |a: Array, da: Array| {
+        let lu = Lu::of(&a);
+        (value(&lu), (lu.adjugate().t() * da).sum(..))
+    };
+    custom_jvp(|a: Array| value(&Lu::of(&a)), rule).call(a)
+}
+
 impl Lu {
     fn of(a: &Array) -> Self {
         // Only derivatives of the second order and above come here, through the rules above.
@@ -82,8 +94,31 @@ impl Lu {
         self.solve(&eye(self.order.shape()[0], self.factors.dtype()))
     }
 
+    /// The inverse times the determinant, which exists for a singular matrix too.
+    ///
+    /// With its other pivots divided out, the upper triangle has ones and zeros on its diagonal. Its
+    /// adjugate sums over the paths through it that visit every zero, and back substitution does
+    /// that once the steps that would skip one are removed.
+    fn adjugate(&self) -> Array {
+        let pivots = self.factors.diagonal(0);
+        let (is_zero, scales) = (pivots.eq(0).astype(DType::I32), divisor(&pivots));
+        let (through, column) = (is_zero.cumsum(0), |x: &Array| x.expand_dims(1));
+        let before = &through - &is_zero;
+        let steps = select(column(&through).eq(&before), &self.factors / column(&scales), 0);
+        let lower = self.eliminate(&eye(pivots.size(), pivots.dtype())) / column(&scales);
+        let ends = select(column(&through.eq(is_zero.sum(0))), lower, 0);
+        let paths = Triangle::upper().unit_diagonal().solve(&steps, &ends);
+        let (sign, logarithm) = self.signed_logarithm(&scales);
+        select(column(&before.eq(0)), paths, 0) * (sign * logarithm.exp())
+    }
+
     fn log_determinant(&self) -> (Array, Array) {
-        let (pivots, places) = (self.factors.diagonal(0), arange(self.order.shape()[0]));
+        self.signed_logarithm(&self.factors.diagonal(0))
+    }
+
+    /// The sign and logarithm of the determinant that these pivots would give.
+    fn signed_logarithm(&self, pivots: &Array) -> (Array, Array) {
+        let places = arange(self.order.shape()[0]);
         let is_inverted =
             places.expand_dims(1).lt(&places) & self.order.expand_dims(1).gt(&self.order);
         let is_odd = (is_inverted.astype(DType::I32).sum(..) & 1).eq(1);

@@ -105,7 +105,7 @@ pub fn slogdet(a: impl Into<Array>) -> (Array, Array) {
     attempt(|| each_matrix("slogdet", a.into(), lu::log_determinant))
 }
 
-/// The determinant. At a singular matrix of more than three rows, its derivative is NaN.
+/// The determinant. At a singular matrix of more than three rows, only its first derivative is exact.
 ///
 /// ```
 /// # use traxis::linalg::det;
@@ -126,10 +126,7 @@ pub fn det(a: impl Into<Array>) -> Array {
                         + at(0, 1) * minor(1, 2, 0)
                         + at(0, 2) * minor(1, 0, 1)
                 }
-                _ => {
-                    let (sign, logarithm) = lu::log_determinant(a);
-                    sign * logarithm.exp()
-                }
+                _ => lu::determinant(a),
             }
         })
     })

@@ -3,6 +3,7 @@
 use std::convert::identity;
 
 use anyhow::{Context, Result, ensure};
+use traxis_primitives::check_room;
 use traxis_primitives::ops::{Assemble, Movement, Padding, Span};
 use traxis_primitives::{DType, Shape};
 
@@ -80,6 +81,7 @@ impl Array {
                 divides,
                 "cannot split axis {axis} of {ty} into {count} equal parts; use `split_at`"
             );
+            check_room::<Array>(count)?;
             let length = ty.shape[axis] / count;
             (0..count).map(|part| self.span(axis, Span::new(part * length, length))).collect()
         })
@@ -125,6 +127,7 @@ impl Array {
         Self::several(1, || {
             let ty = self.ty()?;
             let axis = axis.into().single(&ty)?;
+            check_room::<Array>(ty.shape[axis])?;
             Ok((0..ty.shape[axis]).map(|index| self.slice_axis(axis, index)).collect())
         })
     }

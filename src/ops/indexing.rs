@@ -167,7 +167,10 @@ impl Array {
                         let bound = |end| bound(end, extent);
                         let bounds = bound(from).zip(to.map_or(Some(extent), bound));
                         let (from, to) = bounds.with_context(|| {
-                            format!("a range is out of bounds for axis {axis} of {ty}")
+                            let end = to.map(|end| end.to_string()).unwrap_or_default();
+                            format!(
+                                "the range {from}..{end} is out of bounds for axis {axis} of {ty}"
+                            )
                         })?;
                         let length = to.saturating_sub(from);
                         space.push(length);

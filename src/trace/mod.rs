@@ -11,7 +11,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
@@ -25,6 +25,9 @@ pub(crate) use run::{bind, call_graph, call_program, fused, site};
 
 use crate::array::{Abstract, Array, Repr};
 use crate::tree::{Flat, Structure};
+
+/// How many traces may be open at once, each of which has its part of the stack.
+const MAX_DEPTH: usize = 64;
 
 pub(crate) type Arrays = SmallVec<[Array; 4]>;
 
@@ -248,6 +251,11 @@ pub(crate) fn trace(
     body: Body<'_>,
 ) -> Result<Traced> {
     static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+    ensure!(
+        STACK.with_borrow(Vec::len) < MAX_DEPTH,
+        "transforms and control flow nest past the limit of {MAX_DEPTH}; a function cannot call \
+         itself on traced values, so use `while_loop`"
+    );
     let mut frame = Frame {
         id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
         builder: Builder::new(source()),

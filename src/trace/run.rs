@@ -12,7 +12,6 @@ use quick_cache::{Equivalent, UnitWeighter};
 use rustc_hash::FxBuildHasher;
 use smallvec::{SmallVec, smallvec};
 use traxis_lowering::{Device, Program, Value, Values};
-use traxis_primitives::ops::CustomRule;
 use traxis_primitives::{Builder, DType, Graph, Primitive, Scalar, Type, Types};
 
 use super::{Arrays, check_usable, is_tracing, source, stage, trace};
@@ -173,26 +172,7 @@ pub(crate) fn call_graph(graph: Graph, operands: &[Array]) -> Result<Arrays> {
     if is_tracing() {
         return inline(&graph, operands);
     }
-    call_program(&Program::new(without_rules(graph)?), operands.into())
-}
-
-/// `graph` with each call that holds a closure replaced by its body. Closures compare by identity,
-/// so a graph that has just been traced with one would never find its compiled program.
-fn without_rules(graph: Graph) -> Result<Graph> {
-    fn body(primitive: &Primitive) -> Option<&Graph> {
-        let Primitive::Custom(custom) = primitive else { return None };
-        matches!(custom.rule, CustomRule::Jvp(_) | CustomRule::Vmap(_)).then_some(&custom.body)
-    }
-    if graph.find(&|equation| body(&equation.primitive).is_some()).is_none() {
-        return Ok(graph);
-    }
-    graph.rewritten(|builder, equation, operands| {
-        let primitive = equation.primitive.map_graphs(|graph| without_rules(graph.clone()))?;
-        match body(&primitive) {
-            Some(body) => Ok(builder.inline(body, operands)?.into()),
-            None => builder.apply(primitive, operands),
-        }
-    })
+    call_program(&Program::new(graph), operands.into())
 }
 
 /// The results of a graph that is kept for further calls. It may use up operands that nothing else

@@ -226,11 +226,7 @@ fn division_by_constants_is_exact() -> Result<()> {
                 .filter(|&n| n > 0 || dtype.is_signed());
             divisors.flat_map(|n| [x[0].trunc_div(n), x[0].fmod(n)]).collect::<Vec<_>>()
         };
-        let actual = jit(|x: Vec<Array>| program(&x)).try_call(&inputs[..])?;
-        actual
-            .iter()
-            .zip(on_reference(program, &inputs)?)
-            .try_for_each(|(x, y)| check_same(x, &y))?;
+        check_compiled(program, &inputs, check_same)?;
     }
     Ok(())
 }
@@ -242,10 +238,7 @@ fn transposed_operands_of_every_size() -> Result<()> {
         |x: &[Array]| x[0].transpose([2, 1, 0]) * 2 + x[0].transpose([2, 1, 0]).flip(0) - &x[1];
     for [a, b, c] in [[16, 1, 16], [17, 2, 39], [301, 1, 259], [20, 3, 1100]] {
         let inputs = [[a, b, c], [c, b, a]].map(|shape| small(&mut rng, DType::F32, &shape));
-        check_same(
-            &jit(|x: Vec<Array>| program(&x)).call(&inputs[..]),
-            &on_reference(program, &inputs)?,
-        )?;
+        check_compiled(|x| [program(x)], &inputs, check_same)?;
     }
     Ok(())
 }

@@ -181,6 +181,7 @@ fn mistakes_in_devices() -> Result<()> {
 }
 
 fn sizes_past_the_limits() -> Result<()> {
+    assert_error(arange(3).at(..10).get().wait(), &["range 0..10", "axis 0 of i32[3]"]);
     assert_error(zeros([usize::MAX, 2], DType::F32).wait(), &["2^48"]);
     assert_error(zeros([1; 33], DType::F32).wait(), &["33 axes"]);
     assert_error(vmap(|x: Array| x.broadcast_to([1; 32])).try_call(Array::from([1])), &["33 axes"]);

@@ -13,6 +13,7 @@ cases!(
     a_failed_trace_is_not_cached,
     changing_scalars_and_offsets_compile_nothing,
     a_fresh_vmap_compiles_once,
+    a_fresh_jit_with_a_rule_compiles_once,
 );
 
 fn counting<T>(work: impl FnOnce() -> T) -> Counts {
@@ -100,5 +101,17 @@ fn a_fresh_vmap_compiles_once() -> Result<()> {
         );
     };
     assert_eq!(counting(|| (0..5).for_each(run)), Counts { traces: 5, compilations: 1 });
+    Ok(())
+}
+
+fn a_fresh_jit_with_a_rule_compiles_once() -> Result<()> {
+    let run = |slope: f32| {
+        let rule = move |x: Array, dx: Array| (&x * &x, dx * slope);
+        let (square, x) = (jit(custom_jvp(|x: Array| &x * &x, rule)), Array::from([3.0f32]));
+        let compilations = counting(|| assert_elements(square.call(&x), [9.0f32])).compilations;
+        assert_elements(grad(|x: Array| square.call(x).sum(0)).call(&x), [slope]);
+        compilations
+    };
+    assert_eq!([2.0, 5.0, 7.0].map(run), [1, 0, 0]);
     Ok(())
 }

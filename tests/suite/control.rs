@@ -336,11 +336,7 @@ fn scans_along_rows_of_every_size() -> Result<()> {
     };
     for shape in [[4, 8], [8, 7], [8, 8], [17, 35], [40, 16]] {
         let inputs = [DType::F32, DType::I32].map(|dtype| small(&mut rng, dtype, &shape));
-        let actual = jit(|x: Vec<Array>| program(&x)).try_call(&inputs[..])?;
-        actual
-            .iter()
-            .zip(on_reference(program, &inputs)?)
-            .try_for_each(|(x, y)| check_same(x, &y))?;
+        check_compiled(program, &inputs, check_same)?;
     }
     Ok(())
 }

@@ -20,6 +20,7 @@ cases!(
     jacobians_agree_in_both_modes,
     a_branch_not_taken_gives_no_nan,
     custom_rules_survive_maps_and_loops,
+    a_custom_result_is_shared_if_its_tangent_is,
     a_scan_saves_what_is_linear_and_a_checkpoint_less,
     samples_move_with_their_parameters,
     adam_fits_a_line,
@@ -294,5 +295,24 @@ fn mistakes_say_what_to_use() -> Result<()> {
     assert_error(grad(hiding).try_call(1.0), &["capture", "argument"]);
     let wrong = custom_jvp(|x: Array| x.sin(), |x: Array, dx: Array| (x.sin(), dx));
     assert!(check_grads(wrong, 1.0).unwrap_err().to_string().contains("finite differences"));
+    Ok(())
+}
+
+fn a_custom_result_is_shared_if_its_tangent_is() -> Result<()> {
+    type Pair = (Array, Array);
+    fn both(x: Array, k: Array) -> Pair {
+        let rule = |(x, k): Pair, (dx, dk): Pair| (both(x, k), (dx * 5, dk * 7));
+        custom_jvp(|x: Array, k: Array| (x * 2, k * 3), rule).call((x, k))
+    }
+    let (x, mapped) = (floats([1.0, 2.0]), vmap(both).in_axes((0, None)).out_axes((0, None)));
+    assert_elements(mapped.try_call((&x, 1.0))?.1, [3.0f32]);
+    assert_elements(grad(|k: Array| mapped.call((&x, k)).1).call(1.0), [7.0f32]);
+
+    // The value is that of `k`, but the tangent is that of `x`.
+    let through = || custom_jvp(|_: Array, k: Array| k, |(_, k): Pair, (dx, _): Pair| (k, dx));
+    let total = |x: Array| vmap(through()).in_axes((0, None)).call((x, 4.0)).sum(0);
+    assert_elements(grad(total).call(&x), [1.0f32; 2]);
+    let shared = vmap(through()).in_axes((0, None)).out_axes(None);
+    assert_error(shared.try_call((&x, 4.0)), &["out_axes"]);
     Ok(())
 }

@@ -19,6 +19,7 @@ cases!(
     determinants_of_known_factors,
     not_positive_definite,
     singular,
+    the_gradient_of_det_is_the_cofactors,
     empty_and_single,
     element_types,
     leading_axes_broadcast,
@@ -398,4 +399,25 @@ fn bad_input() -> Result<()> {
     assert_error(x.wait(), &["solve_triangular", "f32[2,3,3]", "f32[4,3,1]", "broadcast"]);
     assert_error(inv(square + blank(&[4])).wait(), &["do not broadcast"]);
     Ok(())
+}
+
+fn the_gradient_of_det_is_the_cofactors() -> Result<()> {
+    fn expansion(a: &Matrix) -> f64 {
+        if a.is_empty() { 1.0 } else { (0..a.nrows()).map(|j| a[(0, j)] * cofactor(a, 0, j)).sum() }
+    }
+    fn cofactor(a: &Matrix, row: usize, column: usize) -> f64 {
+        let skip = |at: usize, gap: usize| at + usize::from(at >= gap);
+        let minor = |(i, j)| a[(skip(i, row), skip(j, column))];
+        expansion(&Matrix::from_shape_fn([a.nrows() - 1; 2], minor))
+            * (-1f64).powi((row + column) as i32)
+    }
+    // Sparse matrices have zero pivots in every place, and often several. So has a shift.
+    let mut rng = Rng::with_seed(8);
+    let mut sparse = || [0.0, 0.0, 0.0, 0.0, 1.0, -1.0, 2.0][rng.usize(..7)];
+    let mut all =
+        Vec::from_iter((0..200).map(|_| Matrix::from_shape_simple_fn((5, 5), &mut sparse)));
+    all.push(Matrix::from_shape_fn((5, 5), |(i, j)| if i + 1 == j { 2.0 } else { 0.0 }));
+    let cofactors = |a: &Matrix| single(&Matrix::from_shape_fn((5, 5), |(i, j)| cofactor(a, i, j)));
+    let slopes = vmap(grad(|a: Array| det(a))).try_call(stack(all.iter().map(single), 0))?;
+    check_close(slopes, stack(all.iter().map(cofactors), 0))
 }

@@ -2,13 +2,15 @@
 //! selector, and wgpu. It has a process of its own with `TRAXIS_DEVICE` set, so cases are written as
 //! users write programs.
 //!
-//! With no adapter the GPU cases are ignored, unless `TRAXIS_REQUIRE_GPU=1`.
+//! With no adapter the GPU cases are ignored, unless `TRAXIS_REQUIRE_GPU=1`. With
+//! `TRAXIS_TEST_GUARD` set to `before` or `after`, every host buffer has a guard page at that end.
 
 use std::env;
 use std::process::{Command, ExitCode};
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use traxis::Device;
+use traxis_lowering::Guard;
 
 type Case = (&'static str, fn() -> anyhow::Result<()>);
 
@@ -33,6 +35,7 @@ mod graphs;
 mod imports;
 mod indexing;
 mod linalg;
+mod load;
 mod maps;
 mod maths;
 mod numpy;
@@ -68,6 +71,7 @@ const MODULES: &[&[Case]] = &[
     imports::CASES,
     indexing::CASES,
     linalg::CASES,
+    load::CASES,
     maps::CASES,
     maths::CASES,
     numpy::CASES,
@@ -110,6 +114,8 @@ fn main() -> anyhow::Result<ExitCode> {
     let cases = || MODULES.iter().copied().flatten();
     if let Ok(wanted) = env::var(CASE) {
         let (_, case) = cases().find(|(name, _)| *name == wanted).expect("a known case");
+        let side = env::var("TRAXIS_TEST_GUARD").ok();
+        Guard::set(side.map(|side| if side == "before" { Guard::Before } else { Guard::After }));
         return case().map(|()| ExitCode::SUCCESS);
     }
     let runs_gpu =

@@ -1,8 +1,10 @@
 //! Seeded random programs: simplified, fused and compiled, each must equal the plain reference.
+//! On the CPU each also runs with its buffers against guard pages, at either end.
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use traxis::prelude::*;
+use traxis_lowering::Guard;
 
 use crate::support::*;
 
@@ -189,16 +191,25 @@ fn random_programs_match_the_reference() -> Result<()> {
     let usual = if Device::default().is_gpu() { 120 } else { 500 };
     let count = std::env::var("TRAXIS_TEST_PROGRAMS").map_or(Ok(usual), |count| count.parse())?;
     for seed in (0..count).chain(RARE) {
-        let rng = &mut Rng::with_seed(seed);
-        let shape: Vec<usize> = (0..rng.usize(1..4)).map(|_| pick(rng, EXTENTS)).collect();
-        let strided = small(rng, DType::I32, &shape);
-        let inputs = [movement(rng, strided), small(rng, DType::I32, &shape)];
-        let function = |x: &[Array]| program(seed, x.to_vec(), 12, &[]);
+        let make = || {
+            let rng = &mut Rng::with_seed(seed);
+            let shape: Vec<usize> = (0..rng.usize(1..4)).map(|_| pick(rng, EXTENTS)).collect();
+            let strided = small(rng, DType::I32, &shape);
+            [movement(rng, strided), small(rng, DType::I32, &shape)]
+        };
+        let (inputs, function) = (make(), |x: &[Array]| program(seed, x.to_vec(), 12, &[]));
         let compiled = jit(|x: Vec<Array>| function(&x));
         let check = || {
-            let (actual, expected) =
-                (compiled.try_call(&inputs[..])?, on_reference(function, &inputs)?);
-            actual.iter().zip(&expected).try_for_each(|(x, y)| check_same(x, y))
+            let expected = on_reference(function, &inputs)?;
+            // Only the CPU runs generated code in host memory.
+            let sides = [Some(Guard::Before), Some(Guard::After), None];
+            sides[if Device::default() == Device::cpu() { 0 } else { 2 }..].iter().try_for_each(
+                |&side| {
+                    Guard::set(side);
+                    let actual = compiled.try_call(&make()[..])?;
+                    actual.iter().zip(&expected).try_for_each(|(x, y)| check_same(x, y))
+                },
+            )
         };
         check().with_context(|| {
             format!(

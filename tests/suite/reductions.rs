@@ -45,11 +45,7 @@ fn every_layout_matches_the_reference() -> Result<()> {
             let all = |x: &[Array]| {
                 [x[0].sum(axes), x[0].max(axes), x[0].argmax(axes), x[0].argmin(axes)]
             };
-            let (actual, expected) =
-                (jit(|x: Vec<Array>| all(&x)).try_call(&x[..])?, on_reference(all, &x)?);
-            let mut pairs = actual.iter().zip(&expected);
-            pairs
-                .try_for_each(|(x, y)| check_same(x, y))
+            check_compiled(all, &x, check_same)
                 .with_context(|| format!("{dtype}{shape:?} over {axes:?}"))?;
         }
     }
@@ -96,8 +92,7 @@ fn rows_and_nests_match_the_reference() -> Result<()> {
     for shape in [[1, 100], [70, 3], [300, 16], [130, 67], [65, 260], [3, 40_000]] {
         let x = [small(&mut rng, DType::F32, &shape)];
         for function in [normalise, nearest, columns] {
-            let actual = jit(|x: Vec<Array>| function(&x)).try_call(&x[..])?;
-            check_close(actual, on_reference(function, &x)?)
+            check_compiled(function, &x, |x, y| check_close(x, y))
                 .with_context(|| format!("{shape:?}"))?;
         }
     }
@@ -165,8 +160,7 @@ fn rows_reuse_their_costly_values() -> Result<()> {
     for length in [4, 37, 256, 5000] {
         let inputs = [smooth(&mut rng, &[19, length]), smooth(&mut rng, &[length])]
             .map(|x| x.astype(DType::F32));
-        let actual = jit(|x: Vec<Array>| program(&x)).try_call(&inputs[..])?;
-        traxis::testing::check_close(actual, on_reference(program, &inputs)?)?;
+        check_compiled(program, &inputs, |x, y| check_close(x, y))?;
     }
     Ok(())
 }

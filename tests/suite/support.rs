@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use half::{bf16, f16};
 use traxis::graph::Scalar;
@@ -107,6 +107,17 @@ pub fn on_reference<O: Tree>(function: impl Fn(&[Array]) -> O, inputs: &[Array])
     let inputs: Vec<Array> = inputs.iter().map(|x| x.to(&Device::reference())).collect();
     let anchor = Array::from(0).to(&Device::reference());
     jit(|_: Array, inputs: Vec<Array>| function(&inputs)).try_call((anchor, inputs))
+}
+
+/// Checks each result of `program`, compiled as a whole, against the reference's by `check`.
+pub fn check_compiled<O: Tree + IntoIterator<Item = Array>>(
+    program: impl Fn(&[Array]) -> O,
+    inputs: &[Array],
+    check: fn(&Array, &Array) -> Result<()>,
+) -> Result<()> {
+    let actual = jit(|x: Vec<Array>| program(&x)).try_call(inputs)?;
+    let mut pairs = actual.into_iter().zip(on_reference(program, inputs)?).enumerate();
+    pairs.try_for_each(|(at, (x, y))| check(&x, &y).with_context(|| format!("result {at}")))
 }
 
 /// Asserts that `x` has exactly these elements.

@@ -108,8 +108,7 @@ fn many_updates_of_a_small_array() -> Result<()> {
         let array = full([9, 3], -0.0);
         [array.at(&x[1] * 4).add(&x[0]), array.at(&x[1]).max(&x[0]), array.at(&x[1]).min(&x[0])]
     };
-    let actual = jit(|x: Vec<Array>| program(&x)).try_call(&inputs[..])?;
-    actual.iter().zip(&on_reference(program, &inputs)?).try_for_each(|(x, y)| check_same(x, y))
+    check_compiled(program, &inputs, check_same)
 }
 
 #[allow(clippy::reversed_empty_ranges)] // A negative end counts from the last element.

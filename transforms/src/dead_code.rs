@@ -78,3 +78,9 @@ fn keep(
 pub(crate) fn select<T: Clone>(items: &[T], wanted: &[bool]) -> Vec<T> {
     items.iter().zip(wanted).filter(|(_, wanted)| **wanted).map(|(item, _)| item.clone()).collect()
 }
+
+/// Marks each place that is marked in any of these lists, which have one length.
+pub(crate) fn in_any<'a>(lists: impl Iterator<Item = &'a Vec<bool>>) -> Vec<bool> {
+    let either = |x: Vec<bool>, y: Vec<bool>| x.iter().zip(y).map(|(x, y)| x | y).collect();
+    lists.cloned().reduce(either).unwrap_or_default()
+}

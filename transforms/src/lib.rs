@@ -21,6 +21,7 @@ mod localize;
 mod order;
 mod placement;
 mod recover;
+mod rules;
 mod simplify;
 
 pub use autodiff::{Linearization, jvp};
@@ -32,4 +33,5 @@ pub use localize::localize;
 pub use order::{break_sort_ties, extract_sort_keys};
 pub use placement::{Placement, pmap};
 pub use recover::{arg_monoid, canonical_float, key_comparator, recover, take_along, total_order};
+pub use rules::without_rules;
 pub use simplify::simplify;

@@ -6,7 +6,7 @@ use std::sync::atomic::{Ordering, fence};
 use anyhow::{Result, ensure};
 use ndarray::{ArrayD, ArrayViewD, IxDyn, ShapeBuilder};
 use traxis_primitives::ops::Movement;
-use traxis_primitives::{Element, Scalar, Shape, Tensor, Type, with_element};
+use traxis_primitives::{Element, Scalar, Shape, Tensor, Type, check_room, with_element};
 
 use super::Device;
 use super::device::Backend;
@@ -60,7 +60,7 @@ impl Buffer {
         ty.check_limits()?;
         let layout = Layout::new(&ty.shape, array.strides().into(), true);
         let (elements, offset) = array.into_raw_vec_and_offset();
-        let memory = Arc::new(Memory::Host(HostMemory::adopt(elements)));
+        let memory = Arc::new(Memory::Host(HostMemory::adopt(elements)?));
         let home = if device.is_host() { device.backend().map(|_| device)? } else { Device::cpu() };
         Self(Arc::new(View { memory, device: home, ty, layout, offset: offset.unwrap_or(0) }))
             .to(device)
@@ -73,6 +73,7 @@ impl Buffer {
 
     /// The elements, as a value of the reference interpreter.
     pub fn to_tensor(&self) -> Result<Tensor> {
+        check_room::<Scalar>(self.ty().size())?;
         let host = self.to_host()?;
         with_element!(self.ty().dtype, T => Ok(Tensor::new(self.ty(), host.host_view::<T>()?.iter().map(|x| x.to_scalar()))))
     }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use memmap2::MmapMut;
 use traxis_primitives::Element;
 
-use super::{Pool, size_class};
+use super::{Guard, Pool, size_class};
 
 const POOLED: usize = 1 << 16;
 const LINE: usize = 64;
@@ -44,8 +44,9 @@ enum Owner {
     /// Where the allocation starts, which is before the bytes if those had to be aligned.
     Allocator(NonNull<u8>, Layout),
     Pool(Option<Mapping>),
-    User {
-        _vector: Box<dyn Send + Sync>,
+    /// A user's vector, or a guarded mapping.
+    Other {
+        _holder: Box<dyn Send + Sync>,
     },
 }
 
@@ -65,6 +66,9 @@ impl HostMemory {
     /// Memory with no defined contents, aligned for any element.
     pub fn allocate(bytes: usize) -> Result<Self> {
         let out_of_memory = || format!("cannot allocate {bytes} bytes of host memory");
+        if let Some(side) = Guard::current() {
+            return Self::guarded(bytes, side).with_context(out_of_memory);
+        }
         if bytes < POOLED {
             // Allocators are several times slower when asked to align to a cache line.
             let slack = if bytes < 256 { 0 } else { LINE };
@@ -87,6 +91,15 @@ impl HostMemory {
         Ok(Self { start, bytes, owner: Owner::Pool(Some(mapping)) })
     }
 
+    /// The size of an array is a multiple of its elements', so its start is aligned for them. One
+    /// that may be streamed needs more, and may end short of its guard.
+    fn guarded(bytes: usize, side: Guard) -> std::io::Result<Self> {
+        let alignment = if bytes < crate::cpu::STREAMED / 32 { 1 } else { LINE };
+        let (mut map, start) = side.map(bytes, alignment)?;
+        let start = NonNull::from(&mut map[start..][..bytes]).cast();
+        Ok(Self { start, bytes, owner: Owner::Other { _holder: Box::new(map) } })
+    }
+
     /// Memory that starts as zeros and that `fill` then writes.
     pub fn filled(bytes: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
         let memory = Self::allocate(bytes)?;
@@ -98,14 +111,18 @@ impl HostMemory {
         Ok(memory)
     }
 
-    pub fn adopt<T: Element>(mut vector: Vec<T>) -> Self {
+    pub fn adopt<T: Element>(mut vector: Vec<T>) -> Result<Self> {
+        if Guard::current().is_some() {
+            let bytes = bytemuck::cast_slice(&vector);
+            return Self::filled(bytes.len(), |copy| {
+                copy.copy_from_slice(bytes);
+                Ok(())
+            });
+        }
         let start =
             NonNull::new(vector.as_mut_ptr().cast()).expect("a vector's pointer is not null");
-        Self {
-            start,
-            bytes: size_of_val(&vector[..]),
-            owner: Owner::User { _vector: Box::new(vector) },
-        }
+        let bytes = size_of_val(&vector[..]);
+        Ok(Self { start, bytes, owner: Owner::Other { _holder: Box::new(vector) } })
     }
 
     /// Frees the mappings kept for reuse.
@@ -137,7 +154,7 @@ impl Drop for HostMemory {
             Owner::Pool(mapping) => {
                 mapping.take().into_iter().for_each(|x| POOL.put(size_class(self.bytes), x))
             }
-            Owner::User { .. } => {}
+            Owner::Other { .. } => {}
         }
     }
 }

@@ -7,6 +7,7 @@ mod control;
 mod device;
 mod exchange;
 mod execute;
+mod guard;
 mod host;
 mod pool;
 mod program;
@@ -27,6 +28,7 @@ pub use buffer::Buffer;
 #[cfg(feature = "mpi")]
 pub use cluster::Cluster;
 pub use device::{Device, Traffic, pmap_devices};
+pub use guard::Guard;
 pub(crate) use pool::{Pool, size_class};
 pub use program::Program;
 pub use shards::Sharding;

@@ -1,5 +1,6 @@
 //! Graphs ready to run, and the bounded cache of their compiled forms.
 
+use std::borrow::Cow;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -9,6 +10,7 @@ use quick_cache::sync::Cache;
 use rustc_hash::FxBuildHasher;
 use traxis_primitives::ops::DeviceId;
 use traxis_primitives::{Equation, Graph, Primitive, Tensor, interpret};
+use traxis_transforms::without_rules;
 
 use super::execute::Compiled;
 use super::team::Team;
@@ -55,7 +57,8 @@ impl Hash for Key {
 /// A graph with no free axis names, which can be compiled for any device and operand layouts.
 pub struct Program {
     graph: Arc<Graph>,
-    hash: u64,
+    /// The graph by which its code is found, and that graph's hash, once it has been run.
+    plain: OnceLock<(Arc<Graph>, u64)>,
     placement: Option<DeviceId>,
     /// Most programs only ever have one executable, and this finds it without a lock.
     first: OnceLock<Arc<Executable>>,
@@ -85,12 +88,7 @@ impl Program {
         };
         let placement =
             graph.find(&|equation| first_device(equation).is_some()).and_then(first_device);
-        Self {
-            hash: FxBuildHasher.hash_one(&graph),
-            graph: Arc::new(graph),
-            placement,
-            first: OnceLock::new(),
-        }
+        Self { plain: OnceLock::new(), graph: Arc::new(graph), placement, first: OnceLock::new() }
     }
 
     /// What it computes.
@@ -142,18 +140,25 @@ impl Program {
         }
     }
 
+    fn plain(&self) -> Result<&(Arc<Graph>, u64)> {
+        if let Some(known) = self.plain.get() {
+            return Ok(known);
+        }
+        let graph = match without_rules(&self.graph)? {
+            Cow::Borrowed(_) => self.graph.clone(),
+            Cow::Owned(graph) => Arc::new(graph),
+        };
+        Ok(self.plain.get_or_init(|| (graph.clone(), FxBuildHasher.hash_one(&graph))))
+    }
+
     fn executable(
         &self,
         device: Device,
         operands: &[Value],
         on_compile: fn(),
     ) -> Result<Arc<Executable>> {
-        let key = Key {
-            hash: self.hash,
-            device,
-            inputs: passing(operands, device),
-            graph: self.graph.clone(),
-        };
+        let (graph, hash) = self.plain()?.clone();
+        let key = Key { hash, device, inputs: passing(operands, device), graph };
         let cached = CACHE.get(&key);
         let executable =
             cached.map_or_else(|| self.compile(key, operands).inspect(|_| on_compile()), Ok)?;

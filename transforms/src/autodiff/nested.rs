@@ -6,6 +6,7 @@ use traxis_primitives::ops::{Cond, Custom, CustomRule, Pmap, Scan, While};
 use traxis_primitives::{Atom, Builder, Graph, Primitive};
 
 use super::forward::{self, Dual, primals};
+use crate::dead_code::in_any;
 
 fn activity(duals: &[Dual]) -> Vec<bool> {
     duals.iter().map(|x| x.tangent.is_some()).collect()
@@ -90,14 +91,17 @@ fn packed_count(active: &[bool]) -> usize {
 }
 
 pub(super) fn cond(builder: &mut Builder, cond: &Cond, x: &[Dual]) -> Result<Vec<Dual>> {
-    let (active, mut results) = (activity(x), Vec::new());
-    for branch in &cond.branches {
-        results = packed_graph(builder, branch, &active[1..], &results)?.1;
-    }
-    let branches = cond
-        .branches
-        .iter()
-        .map(|branch| Ok(packed_graph(builder, branch, &active[1..], &results)?.0));
+    // Each branch is differentiated once, or nested ones would take exponential time.
+    let active = activity(x);
+    let own = cond.branches.iter().map(|branch| packed_graph(builder, branch, &active[1..], &[]));
+    let own = own.collect::<Result<Vec<_>>>()?;
+    let results = in_any(own.iter().map(|(_, marks)| marks));
+    let branches = own.iter().map(|(graph, marks)| {
+        builder.nested(graph.input_types(), |builder, inputs| {
+            let duals = unpack(&builder.inline(graph, inputs)?, marks);
+            pack(builder, &duals, &results)
+        })
+    });
     let packed = Cond { lanes: cond.lanes.clone(), branches: branches.collect::<Result<_>>()? };
     apply(builder, packed, x, &active, &results)
 }

@@ -10,7 +10,7 @@ use traxis_primitives::ops::{Cond, Custom, CustomRule, Movement, Pmap, Scan, Whi
 use traxis_primitives::{Atom, Atoms, Builder, Graph, Primitive, Source, Var};
 
 use super::{is_adjoint, merge, partition};
-use crate::dead_code::{prune, select};
+use crate::dead_code::{in_any, prune, select};
 
 pub(super) struct Split {
     /// From the known inputs to the known results, then the residuals.
@@ -84,13 +84,11 @@ fn atoms(values: &[Value]) -> Vec<Atom> {
     values.iter().map(|(Value::Known(atom) | Value::Unknown(atom))| *atom).collect()
 }
 
-/// The known results of a split graph, from its known inputs.
-fn known_part(parts: &Split) -> Result<Graph> {
-    let results = parts.are_unknown.iter().filter(|is_unknown| !**is_unknown).count();
-    prune(
-        &parts.known,
-        &(0..parts.known.outputs().len()).map(|output| output < results).collect::<Vec<_>>(),
-    )
+/// The results of a split graph that are not `unknown`, from its known inputs.
+fn known_part(parts: &Split, unknown: &[bool]) -> Result<Graph> {
+    let wanted = partition(unknown, &parts.are_unknown).0.into_iter().map(|is_unknown| !is_unknown);
+    let count = parts.known.outputs().len();
+    prune(&parts.known, &Vec::from_iter(wanted.chain(std::iter::repeat(false)).take(count)))
 }
 
 /// `graph` without its effects, which have happened once already.
@@ -214,20 +212,16 @@ impl Splitter {
         let (first, second, results): (Primitive, Primitive, _) = match primitive {
             Primitive::Scan(scan) => return self.scan(scan, operands, unknown),
             Primitive::Cond(cond) if !unknown[0] => {
-                let mut results = Vec::new();
-                for branch in &cond.branches {
-                    results = split(branch, &unknown[1..], &results, &[])?.are_unknown;
-                }
-                let with = |part: &dyn Fn(&Graph) -> Result<Graph>| {
-                    anyhow::Ok(Cond {
-                        lanes: cond.lanes.clone(),
-                        branches: cond.branches.iter().map(part).collect::<Result<_>>()?,
-                    })
+                // Each branch is split once, or nested ones would take exponential time.
+                let parts = cond.branches.iter().map(|it| split(it, &unknown[1..], &[], &[]));
+                let parts = parts.collect::<Result<Vec<_>>>()?;
+                let results = in_any(parts.iter().map(|it| &it.are_unknown));
+                let with = |branches: Result<Vec<Graph>>| {
+                    branches.map(|branches| Cond { lanes: cond.lanes.clone(), branches }.into())
                 };
                 (
-                    with(&|branch| known_part(&split(branch, &unknown[1..], &results, &[])?))?
-                        .into(),
-                    with(&|branch| rest(branch, &results))?.into(),
+                    with(parts.iter().map(|it| known_part(it, &results)).collect())?,
+                    with(cond.branches.iter().map(|it| rest(it, &results)).collect())?,
                     results,
                 )
             }
@@ -237,7 +231,7 @@ impl Splitter {
                 let first = Pmap {
                     in_axes: partition(&pmap.in_axes, &unknown).0,
                     out_axes: known_axes,
-                    ..pmap.with_body(known_part(&parts)?)
+                    ..pmap.with_body(known_part(&parts, &parts.are_unknown)?)
                 };
                 (
                     first.into(),
@@ -262,8 +256,8 @@ impl Splitter {
                 let first = While {
                     lanes: repeat.lanes.clone(),
                     constants,
-                    condition: known_part(&condition)?,
-                    body: known_part(&parts)?,
+                    condition: known_part(&condition, &[false])?,
+                    body: known_part(&parts, &parts.are_unknown)?,
                     ..**repeat
                 };
                 let known = self.known(first, &partition(operands, &unknown).0)?;
@@ -272,7 +266,10 @@ impl Splitter {
             Primitive::Custom(custom) => match custom.rule {
                 CustomRule::Checkpoint | CustomRule::Recompute => {
                     let parts = split(&custom.body, &unknown, &[], &[])?;
-                    let first = Custom { body: known_part(&parts)?, rule: custom.rule.clone() };
+                    let first = Custom {
+                        body: known_part(&parts, &parts.are_unknown)?,
+                        rule: custom.rule.clone(),
+                    };
                     (
                         first.into(),
                         Custom {

@@ -8,6 +8,7 @@ use traxis_primitives::ops::{Cond, Print, Scan, While};
 use traxis_primitives::{Atom, Graph, Primitive, Shape};
 
 use super::{Batched, Batcher, shifted, values};
+use crate::dead_code::in_any;
 
 /// The batch axis of each of a list of values.
 type BatchAxes = Vec<Option<usize>>;
@@ -129,14 +130,17 @@ impl Batcher<'_> {
             return self.lane_by_lane(wider.into(), operands, |index| index == 0);
         }
         let (arguments, in_axes) = self.behind(operands, cond.lanes.len())?;
-        let mut are_batched = Vec::new();
-        for branch in &cond.branches {
-            are_batched = self.graph(branch, &in_axes[1..], &are_batched)?.1;
-        }
-        let branches = cond
-            .branches
-            .iter()
-            .map(|branch| Ok(self.graph(branch, &in_axes[1..], &are_batched)?.0));
+        // Each branch is batched once, or nested ones would take exponential time.
+        let own = cond.branches.iter().map(|branch| self.graph(branch, &in_axes[1..], &[]));
+        let own = own.collect::<Result<Vec<_>>>()?;
+        let are_batched = in_any(own.iter().map(|(_, marks)| marks));
+        let branches = own.iter().map(|(graph, marks)| {
+            self.builder.nested(graph.input_types(), |builder, inputs| {
+                let results = builder.inline(graph, inputs)?.into_iter().zip(at_front(marks));
+                let results = Vec::from_iter(results.map(|(value, axis)| Batched { value, axis }));
+                Batcher { builder, axis: self.axis }.place_all(&results, &are_batched, 0)
+            })
+        });
         let batched =
             Cond { lanes: cond.lanes.clone(), branches: branches.collect::<Result<_>>()? };
         self.results(batched, &arguments, &are_batched, cond.lanes.len())

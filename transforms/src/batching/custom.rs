@@ -8,13 +8,12 @@ use traxis_primitives::ops::{Custom, CustomRule, JvpRule, Rule};
 
 use super::control::at_front;
 use super::{Batched, Batcher, values};
+use crate::without_rules;
 
 impl Batcher<'_> {
     pub(super) fn custom(&mut self, custom: &Custom, operands: &[Batched]) -> Result<Vec<Batched>> {
         let in_axes: Vec<_> = operands.iter().map(|x| x.axis).collect();
         let mut are_batched: Vec<bool> = in_axes.iter().map(Option::is_some).collect();
-        // A derivative may differ between lanes even where the value does not.
-        let all_if_any = vec![are_batched.contains(&true); custom.body.outputs().len()];
         match &custom.rule {
             CustomRule::Vmap(_) if !are_batched.contains(&true) => {
                 self.inline(&custom.body, operands)
@@ -27,7 +26,12 @@ impl Batcher<'_> {
                 Ok(outputs.map(|(value, axis)| Batched { value, axis }).collect())
             }
             CustomRule::Jvp(rule) => {
-                let (body, results) = self.graph(&custom.body, &in_axes, &all_if_any)?;
+                let (mut body, mut results) = self.graph(&custom.body, &in_axes, &[])?;
+                // A derivative may differ between lanes even where the value does not.
+                if are_batched.contains(&true) && results.contains(&false) {
+                    let varying = self.varying(rule, &in_axes).unwrap_or(vec![true; results.len()]);
+                    (body, results) = self.graph(&custom.body, &in_axes, &varying)?;
+                }
                 let rule = CustomRule::Jvp(self.jvp_rule(
                     rule.clone(),
                     in_axes.repeat(2),
@@ -40,7 +44,7 @@ impl Batcher<'_> {
                 let seeds = vec![true; custom.body.inputs().len() - residuals];
                 let in_axes = at_front(&[&are_batched[..residuals], &seeds].concat());
                 let (body, _) =
-                    self.graph(&custom.body, &in_axes, &vec![true; all_if_any.len()])?;
+                    self.graph(&custom.body, &in_axes, &vec![true; custom.body.outputs().len()])?;
                 are_batched[residuals..].fill(true);
                 let arguments = self.place_all(operands, &are_batched, 0)?;
                 self.results(Custom { body, rule: custom.rule.clone() }, &arguments, &seeds, 0)
@@ -58,6 +62,16 @@ impl Batcher<'_> {
                     .collect())
             }
         }
+    }
+
+    /// For each result, whether `rule` makes it or its tangent differ between lanes. A rule that
+    /// fails is an error only once it is used.
+    fn varying(&self, rule: &Rule<JvpRule>, in_axes: &[Option<usize>]) -> Option<Vec<bool>> {
+        // A rule usually calls its own function, whose rule is not to be traced in its turn.
+        let graph = rule.0().ok()?;
+        let (_, both) = self.graph(&*without_rules(&graph).ok()?, &in_axes.repeat(2), &[]).ok()?;
+        let (results, tangents) = both.split_at(both.len() / 2);
+        Some(results.iter().zip(tangents).map(|(result, tangent)| result | tangent).collect())
     }
 
     /// The rule that batches `rule` when it is asked for.

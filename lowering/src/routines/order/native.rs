@@ -41,6 +41,8 @@ fn typed<W: Packed, T: Packed>(pass: SortPass, sign: W) -> Routine {
             item: PhantomData,
         };
         let SortPass { rows, length, .. } = pass;
+        // Each thread has two rows of items to itself.
+        traxis_primitives::check_room::<T>(2 * length * rows.min(rayon::current_num_threads()))?;
         if network.is_none()
             && length > 2 * CHUNK
             && rows < ROWS_EACH * rayon::current_num_threads()
