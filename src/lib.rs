@@ -61,6 +61,8 @@ pub use trace::Counts;
 pub use traxis_derive::Tree;
 #[cfg(feature = "mpi")]
 pub use traxis_lowering::Cluster;
+#[cfg(feature = "gpu")]
+pub use traxis_lowering::wgpu;
 pub use traxis_lowering::{Device, KernelTime, Plan, Profile, Sharding, Traffic};
 pub use traxis_primitives::{DType, Element};
 pub use tree::{Argument, Static, Tree};

@@ -38,6 +38,11 @@ pub(crate) struct Arguments {
 }
 
 impl Entry {
+    /// Its kernel, unless it is a routine.
+    pub fn kernel(&self) -> Option<&Kernel> {
+        if let Body::Kernel(kernel) = &self.body { Some(kernel) } else { None }
+    }
+
     /// `kernel` as a function, and the arguments that make it that kernel again.
     pub fn new(kernel: &Kernel, binding: impl Fn(Slot) -> Binding) -> (Entry, Arguments) {
         let argument = |(_, node): (_, &Node)| match node {

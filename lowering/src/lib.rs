@@ -29,3 +29,5 @@ pub use runtime::{
     Buffer, Device, Guard, KernelTime, Profile, Program, Sharding, Traffic, Value, Values,
     pmap_devices,
 };
+#[cfg(feature = "gpu")]
+pub use wgpu;

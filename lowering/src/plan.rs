@@ -7,7 +7,7 @@ use traxis_primitives::ops::{Collective, Elementwise, Movement, Print};
 use traxis_primitives::{NamedAxis, Primitive, Scalar, Tuple, Type};
 
 use crate::gpu::Shader;
-use crate::kernel::Slot;
+use crate::kernel::{Index, Kernel, Slot, volume};
 use crate::launch::{Arguments, Body, Entry};
 use crate::layout::Passing;
 use crate::runtime::{Buffer, Spread};
@@ -40,7 +40,8 @@ pub(crate) enum Action {
     Cond(Vec<Plan>),
     While {
         constants: usize,
-        max_turns: Option<usize>,
+        /// The turns that are made before the condition is first tested, and the most in all.
+        turns: (usize, Option<usize>),
         /// The condition and the body.
         plans: Box<[Plan; 2]>,
     },
@@ -108,9 +109,10 @@ impl Plan {
         self.plans().iter().flat_map(|plan| plan.steps.iter().map(|step| of(plan, step))).sum()
     }
 
-    fn bytes(&self, slot: Slot) -> usize {
+    /// The bytes of `slot`, or of so many of its elements if that is less.
+    fn bytes(&self, slot: Slot, elements: usize) -> usize {
         let ty = &self.slots[slot.0].0;
-        ty.size() * ty.dtype.size()
+        ty.size().min(elements) * ty.dtype.size()
     }
 
     /// The number of kernels that each device launches. Here and below, the body of a loop counts once.
@@ -118,20 +120,29 @@ impl Plan {
         self.total(|_, _, _| 1)
     }
 
-    /// The bytes that each device's kernels read, counting an array once for each place in a
+    /// The bytes that each device's kernels read, counting an element once for each place in a
     /// kernel that loads it.
     pub fn bytes_read(&self) -> usize {
         self.total(|plan, step, body| match body {
-            Body::Kernel(kernel) => kernel.loads().map(|(slot, _)| plan.bytes(slot)).sum(),
+            Body::Kernel(kernel) => {
+                kernel.loads().map(|(slot, index)| plan.bytes(slot, kernel.reach(index))).sum()
+            }
             Body::Routine(_) => {
-                step.inputs.iter().filter_map(|x| x.slot()).map(|slot| plan.bytes(slot)).sum()
+                let arrays = step.inputs.iter().filter(|x| plan.is_array(**x));
+                arrays.filter_map(|x| x.slot()).map(|slot| plan.bytes(slot, usize::MAX)).sum()
             }
         })
     }
 
     /// The bytes that each device's kernels write, temporaries included.
     pub fn bytes_written(&self) -> usize {
-        self.total(|plan, step, _| step.outputs.iter().map(|&slot| plan.bytes(slot)).sum())
+        self.total(|plan, step, body| {
+            let elements = |slot| match body {
+                Body::Kernel(kernel) => kernel.accesses(slot),
+                Body::Routine(_) => usize::MAX,
+            };
+            step.outputs.iter().map(|&slot| plan.bytes(slot, elements(slot))).sum()
+        })
     }
 
     /// The WGSL of each distinct kernel; none if the plan is not for a GPU.
@@ -140,7 +151,7 @@ impl Plan {
             Target::Gpu(profile) => plan
                 .entries
                 .iter()
-                .map(|entry| Shader::new(entry, profile).wgsl(entry, profile))
+                .map(|entry| Shader::new(entry, profile).wgsl(entry, profile, &[]))
                 .collect(),
             Target::Cpu => Vec::new(),
         };
@@ -185,6 +196,20 @@ impl Plan {
             .map(|slot| format!("{slot}:{}", self.slots[slot.0].0))
             .collect::<Vec<_>>()
             .join(" ")
+    }
+}
+
+impl Kernel {
+    /// The most elements that an access at `index` reaches.
+    fn reach(&self, index: &Index) -> usize {
+        volume(&index.axes().select(&self.axes()))
+    }
+
+    /// The most elements of `slot` that it loads or stores.
+    pub(crate) fn accesses(&self, slot: Slot) -> usize {
+        let stores = self.stores.iter().map(|store| (store.slot, &store.index));
+        let own = self.loads().chain(stores).filter(|(other, _)| *other == slot);
+        own.map(|(_, index)| self.reach(index)).fold(0, usize::saturating_add)
     }
 }
 

@@ -45,7 +45,7 @@ impl Target {
     pub fn chunks(&self, kernel: &Kernel) -> usize {
         match self {
             Target::Cpu => cpu::chunks(kernel),
-            Target::Gpu(_) => gpu::chunks(kernel),
+            Target::Gpu(profile) => gpu::chunks(kernel, profile),
         }
     }
 

@@ -3,6 +3,8 @@
 mod compare;
 mod display;
 mod host;
+#[cfg(feature = "gpu")]
+mod interop;
 
 use std::sync::Arc;
 

@@ -161,7 +161,9 @@ fn rows_and_nests_are_one_kernel() -> Result<()> {
         &centred * centred.square().mean(..).rsqrt()
     });
     let nearest = vmap(|query: Array| (query - &x).square().sum(1).argmin(0));
-    for (plan, bytes) in [(normalise.plan(&x)?, 4 * x.size()), (nearest.plan(&x)?, 4 * 300)] {
+    // With few queries, a GPU would cut the loop over the points to keep itself busy.
+    let queries = input(&[1 << 15, 64], DType::F32);
+    for (plan, bytes) in [(normalise.plan(&x)?, 4 * x.size()), (nearest.plan(&queries)?, 4 << 15)] {
         assert!(plan.bytes_written() <= bytes * 21 / 20, "{plan}");
     }
     assert_eq!(normalise.plan(&x)?.kernel_count(), 1);

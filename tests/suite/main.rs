@@ -2,6 +2,9 @@
 //! selector, and wgpu. It has a process of its own with `TRAXIS_DEVICE` set, so cases are written as
 //! users write programs.
 //!
+//! As `minimal` a case runs on wgpu with WebGPU's default limits and no optional feature. Only those
+//! of [`MINIMAL`] do unless `--include-ignored` is given.
+//!
 //! With no adapter the GPU cases are ignored, unless `TRAXIS_REQUIRE_GPU=1`. With
 //! `TRAXIS_TEST_GUARD` set to `before` or `after`, every host buffer has a guard page at that end.
 
@@ -31,6 +34,11 @@ mod derivatives;
 mod einsum;
 mod faults;
 mod files;
+mod gpu_kernels;
+#[cfg(feature = "gpu")]
+mod gpu_sharing;
+#[cfg(feature = "gpu")]
+mod gpu_workloads;
 mod graphs;
 mod imports;
 mod indexing;
@@ -67,6 +75,11 @@ const MODULES: &[&[Case]] = &[
     einsum::CASES,
     files::CASES,
     faults::CASES,
+    gpu_kernels::CASES,
+    #[cfg(feature = "gpu")]
+    gpu_sharing::CASES,
+    #[cfg(feature = "gpu")]
+    gpu_workloads::CASES,
     graphs::CASES,
     imports::CASES,
     indexing::CASES,
@@ -92,6 +105,9 @@ const MODULES: &[&[Case]] = &[
     windows::CASES,
 ];
 
+/// The modules whose kernels depend most on a GPU's limits and features.
+const MINIMAL: &[&str] = &["control", "gpu_kernels", "traps"];
+
 /// Names the one case that a child process runs.
 const CASE: &str = "TRAXIS_TEST_CASE";
 
@@ -103,9 +119,14 @@ fn child(case: &str) -> std::io::Result<Command> {
 }
 
 fn run(case: &str, device: &str) -> Result<(), Failed> {
-    let (device, is_portable) = if device == "portable" { ("cpu", "1") } else { (device, "0") };
-    let output =
-        child(case)?.env("TRAXIS_DEVICE", device).env("TRAXIS_PORTABLE", is_portable).output()?;
+    let mut child = child(case)?;
+    child.env("TRAXIS_DEVICE", device).env("TRAXIS_PORTABLE", "0");
+    match device {
+        "portable" => child.env("TRAXIS_DEVICE", "cpu").env("TRAXIS_PORTABLE", "1"),
+        "minimal" => child.env("TRAXIS_DEVICE", "gpu").env("TRAXIS_GPU_LIMITS", "webgpu"),
+        _ => &mut child,
+    };
+    let output = child.output()?;
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     if output.status.success() { Ok(()) } else { Err(format!("{}\n{text}", output.status).into()) }
 }
@@ -120,11 +141,19 @@ fn main() -> anyhow::Result<ExitCode> {
     }
     let runs_gpu =
         env::var("TRAXIS_REQUIRE_GPU").is_ok_and(|value| value == "1") || Device::gpu().is_ok();
-    let trials = ["reference", "cpu", "portable", "gpu"].into_iter().flat_map(|device| {
-        cases().map(move |&(case, _)| {
-            let trial = Trial::test(case.replacen("suite", device, 1), move || run(case, device));
-            trial.with_ignored_flag(device == "gpu" && !runs_gpu)
-        })
-    });
+    let trials =
+        ["reference", "cpu", "portable", "gpu", "minimal"].into_iter().flat_map(|device| {
+            cases().map(move |&(case, _)| {
+                let trial =
+                    Trial::test(case.replacen("suite", device, 1), move || run(case, device));
+                let is_chosen =
+                    MINIMAL.iter().any(|module| case.split("::").nth(1) == Some(module));
+                trial.with_ignored_flag(match device {
+                    "gpu" => !runs_gpu,
+                    "minimal" => !(runs_gpu && is_chosen),
+                    _ => false,
+                })
+            })
+        });
     Ok(libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code())
 }

@@ -18,6 +18,11 @@ pub fn dtypes() -> impl Iterator<Item = DType> + Clone {
     DType::ALL.into_iter().filter(|&dtype| Device::default().supports(dtype))
 }
 
+/// Whether a GPU keeps to WebGPU's default limits, within which fewer arrays fuse into a kernel.
+pub fn is_minimal() -> bool {
+    std::env::var_os("TRAXIS_GPU_LIMITS").is_some()
+}
+
 pub fn from_scalars(
     dtype: DType,
     shape: &[usize],

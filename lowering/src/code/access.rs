@@ -4,10 +4,40 @@
 use traxis_primitives::DType;
 use traxis_primitives::ops::Elementwise;
 
-use super::{Address, Input, Memory, Scope, Val, arithmetic, storage_dtype};
+use super::{Address, Builder, Input, Memory, Scope, Val, arithmetic, storage_dtype};
 use crate::kernel::{Index, Slot, Store};
+use crate::launch::Entry;
+
+/// The buffers and scalars of a kernel that is one part of a larger launch.
+pub(crate) struct StandIns<'a> {
+    pub buffers: Vec<StandIn<'a>>,
+    pub scalars: Vec<Val<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct StandIn<'a> {
+    pub memory: Memory,
+    /// The position of the first element.
+    pub start: Val<'a>,
+    /// Whether other parts of the launch write it.
+    pub changes: bool,
+}
+
+impl Entry {
+    /// The position of a buffer's first element. Only a GPU binds memory that starts before it.
+    pub fn start<'a>(&self, code: &'a Builder, buffer: usize) -> Val<'a> {
+        match code.machine.aligned_vectors && self.buffers[buffer].shifted {
+            true => code.input(Input::Offset(buffer), code.machine.index),
+            false => code.index(0),
+        }
+    }
+}
 
 impl<'a> Scope<'a> {
+    fn stand_in(&self, slot: Slot) -> Option<StandIn<'a>> {
+        self.stand_ins.map(|given| given.buffers[slot.0])
+    }
+
     /// Whether `lanes` lanes at `index` can be accessed as one vector.
     fn is_vector(&self, slot: Slot, index: &Index, lanes: usize) -> bool {
         let is_aligned = || {
@@ -24,12 +54,12 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn address(&self, slot: Slot, index: &Index, dtype: DType, lane: usize) -> Address {
-        let machine = self.code.machine;
-        let (mut start, offset) = self.variable_and_constant(index, lane);
-        if machine.aligned_vectors && self.entry.buffers[slot.0].shifted {
-            start = start + self.code.input(Input::Offset(slot.0), machine.index);
-        }
-        Address { offset, ..start.within(Memory::Buffer(slot.0), storage_dtype(dtype)) }
+        let (memory, first) = match self.stand_in(slot) {
+            Some(given) => (given.memory, given.start),
+            None => (Memory::Buffer(slot.0), self.entry.start(self.code, slot.0)),
+        };
+        let (start, offset) = self.variable_and_constant(index, lane);
+        Address { offset, ..(start + first).within(memory, storage_dtype(dtype)) }
     }
 
     pub(super) fn load(&self, slot: Slot, index: &Index, dtype: DType) -> Val<'a> {
@@ -38,7 +68,9 @@ impl<'a> Scope<'a> {
         }
         let lanes = self.lanes_of(index.axes());
         let width = if self.is_vector(slot, index, lanes) { lanes } else { 1 };
-        let part = |lane| self.code.load_input(self.address(slot, index, dtype, lane), width);
+        let changes = self.stand_in(slot).is_some_and(|given| given.changes);
+        let load = if changes { Builder::load } else { Builder::load_input };
+        let part = |lane| load(self.code, self.address(slot, index, dtype, lane), width);
         self.code.pack((0..lanes).step_by(width).map(part)).decode(dtype)
     }
 
@@ -62,13 +94,7 @@ impl<'a> Scope<'a> {
             .vector
             .filter(|_| kernel.is_ordered)
             .map_or(own.into_iter().fold(1, usize::max), |(_, lanes)| lanes);
-        // A GPU buffer of vectors may write all of one to change a lane, so its stores go one way.
-        let peers = kernel
-            .stores
-            .iter()
-            .filter(|other| other.slot == store.slot && code.machine.aligned_vectors);
-        let is_vector = guard.lanes() == 1
-            && peers.chain([store]).all(|x| self.is_vector(x.slot, &x.index, lanes));
+        let is_vector = guard.lanes() == 1 && self.is_vector(store.slot, &store.index, lanes);
         let width = if is_vector { lanes } else { 1 };
         // Encoding a whole vector at once is cheaper, but a combination needs the number.
         let value = code.splat(if store.op.is_none() { value.encode(dtype) } else { value }, lanes);

@@ -122,6 +122,12 @@ impl Builder {
         self.pure(Op::Input(input), dtype, 1, &[])
     }
 
+    /// The scalar argument at `index`, which has type `dtype`.
+    pub fn argument(&self, index: usize, dtype: DType) -> Val<'_> {
+        let bits = super::register_dtype(super::storage_dtype(dtype));
+        self.input(Input::Argument(index), bits).decode(dtype)
+    }
+
     /// `x`, which has one lane or `lanes`, with `lanes`.
     pub fn splat<'a>(&'a self, x: Val<'a>, lanes: usize) -> Val<'a> {
         match x.as_constant() {
@@ -268,6 +274,10 @@ impl Builder {
 
     pub fn shuffle<'a>(&'a self, x: Val<'a>, mask: usize) -> Val<'a> {
         self.define(Op::Shuffle(x.value, mask), x.dtype(), x.lanes(), self.innermost())
+    }
+
+    pub fn increment(&self, address: Address) {
+        self.push(Statement::Increment(address));
     }
 
     pub fn barrier(&self) {

@@ -95,6 +95,11 @@ impl<'a> Scope<'a> {
                 {
                     state.push(self.code.apply(op, &[old[0], new[0]]));
                 }
+                Combiner::Monoid(op @ (BinaryOp::Min | BinaryOp::Max), worst)
+                    if worst.dtype().is_float() && !self.code.machine.ieee =>
+                {
+                    state.push(arithmetic::running_extreme(op, old[0], new[0]));
+                }
                 Combiner::Monoid(op, identity) => {
                     let dtype = identity.dtype();
                     state.push(arithmetic::apply(

@@ -73,7 +73,10 @@ impl<'a> Scope<'a> {
             Some(team) => {
                 let range =
                     (team.member(), self.steps(row, self.code.index(row[0].size)), team.size());
-                self.code.for_each(range, &|step| store_row(&mut self.member_at(row, step)));
+                self.each_turn(range, vec![], &|step, state| {
+                    store_row(&mut self.member_at(row, step));
+                    state
+                });
             }
         }
     }
@@ -184,16 +187,16 @@ impl<'a> Scope<'a> {
                 .step_by(stride)
                 .fold(state, |state, at| body(code.index(at), state));
         }
+        let run = |range, state| match terms {
+            1 => self.each_turn(range, state, body),
+            _ => code.for_range(range, state, body),
+        };
         if turns <= block || !self.kernel.rounds(pass) {
-            return code.for_range((start, end, stride), state, body);
+            return run((start, end, stride), state);
         }
         let fresh = self.identity(pass, state[0].lanes()).repeat(state.len() / parts);
         code.for_range((start, end, stride * block), state, &|first, total| {
-            let part = code.for_range(
-                (first, end.min(first + stride * block), stride),
-                fresh.clone(),
-                body,
-            );
+            let part = run((first, end.min(first + stride * block), stride), fresh.clone());
             total
                 .chunks(parts)
                 .zip(part.chunks(parts))

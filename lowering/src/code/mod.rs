@@ -16,12 +16,14 @@ mod recur;
 mod scope;
 mod squares;
 mod sweep;
+mod unroll;
 mod value;
 
 use smallvec::SmallVec;
 use traxis_primitives::ops::Elementwise;
 use traxis_primitives::{DType, Scalar};
 
+pub(crate) use access::{StandIn, StandIns};
 pub(crate) use ahead::Ahead;
 pub(crate) use arithmetic::{cost, register_dtype, storage_dtype, turns};
 pub(crate) use builder::{Builder, Machine};
@@ -129,6 +131,8 @@ pub(crate) enum Statement {
     If(Value, Vec<Statement>),
     /// GPU: waits for the workgroup, and makes its writes to local memory visible.
     Barrier,
+    /// GPU: adds 1 to a number in local memory, as one indivisible step.
+    Increment(Address),
 }
 
 /// The code of one kernel.

@@ -63,7 +63,7 @@ impl<'a> Scope<'a> {
         let Some(condition) = *condition else {
             let turns = turns.expect("a loop ends somehow");
             let (done, initial) = self.run_squares((*axis, turns), &at, &stores, next, initial);
-            return code.for_range(
+            return self.each_turn(
                 (code.index(done), code.index(turns), 1),
                 initial,
                 &|turn, values| {

@@ -7,9 +7,7 @@ use traxis_primitives::ops::BinaryOp;
 use traxis_primitives::{DType, Scalar};
 
 use super::keep::Kept;
-use super::{
-    Ahead, Builder, Input, Lanes, Stream, Team, Val, arithmetic, register_dtype, storage_dtype,
-};
+use super::{Ahead, Builder, Lanes, StandIns, Stream, Team, Val, arithmetic};
 use crate::kernel::{Axis, AxisSet, Index, Kernel, Node, NodeId, Pass, Term};
 use crate::launch::Entry;
 
@@ -36,6 +34,10 @@ pub(crate) struct Scope<'a> {
     pub live: Val<'a>,
     /// The side of the squares of 32-bit numbers that the machine transposes quickly, or 1.
     pub square: usize,
+    /// How many turns of a long loop are taken at a time.
+    pub unroll: usize,
+    /// Where the kernel finds its operands, if it is only a part of its launch.
+    pub stand_ins: Option<&'a StandIns<'a>>,
     positions: Vec<(Axis, Val<'a>)>,
     /// The bound axis that stands for a run of consecutive points, and their number.
     pub(super) vector: Option<(Axis, usize)>,
@@ -59,6 +61,8 @@ impl<'a> Scope<'a> {
             team: None,
             live: code.constant(true),
             square: 1,
+            unroll: 1,
+            stand_ins: None,
             positions: Vec::new(),
             vector: None,
             known: vec![smallvec![]; kernel.nodes.len()],
@@ -167,9 +171,8 @@ impl<'a> Scope<'a> {
         }
         let value = match node {
             Node::Constant(scalar) => code.scalar(*scalar),
-            Node::Argument(slot, dtype) => code
-                .input(Input::Argument(slot.0), register_dtype(storage_dtype(*dtype)))
-                .decode(*dtype),
+            Node::Argument(slot, _) if let Some(given) = self.stand_ins => given.scalars[slot.0],
+            Node::Argument(slot, dtype) => code.argument(slot.0, *dtype),
             Node::Index(index, dtype) => self.counter(index, *dtype),
             Node::Load(slot, index, dtype) => self.load(*slot, index, *dtype),
             Node::Apply(op, operands) => {
@@ -197,7 +200,8 @@ impl<'a> Scope<'a> {
         self.known[id.0] = smallvec![value];
     }
 
-    pub(super) fn assume(&mut self, id: NodeId, value: Val<'a>) {
+    /// Takes `value` as that of node `id`.
+    pub fn assume(&mut self, id: NodeId, value: Val<'a>) {
         self.known[id.0] = smallvec![value];
     }
 

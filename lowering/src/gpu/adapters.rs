@@ -4,8 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use wgpu::{Adapter, DeviceType, Features};
+use anyhow::{Context, Result, ensure};
+use wgpu::{Adapter, Backend, DeviceType, Features};
 
 use super::Profile;
 use super::geometry::WORKGROUP;
@@ -40,50 +40,64 @@ pub(crate) fn hardware_count() -> usize {
     ADAPTERS.iter().filter(|adapter| adapter.get_info().device_type != DeviceType::Cpu).count()
 }
 
-pub(super) struct Opened {
-    pub device: wgpu::Device,
-    pub queue: wgpu::Queue,
-    pub profile: Profile,
-    pub name: String,
+/// Whether `TRAXIS_GPU_LIMITS` asks for no more than every WebGPU device has.
+fn is_minimal() -> Result<bool> {
+    let value = std::env::var_os("TRAXIS_GPU_LIMITS").unwrap_or_default();
+    ensure!(
+        value.is_empty() || value == "webgpu",
+        "TRAXIS_GPU_LIMITS is {value:?}; set it to \"webgpu\", or leave it unset"
+    );
+    Ok(!value.is_empty())
 }
 
 /// A new device on the adapter at `index`, with all of its limits and the features that we use.
-pub(super) fn open(index: usize) -> Result<Opened> {
+pub(super) fn open(index: usize) -> Result<(wgpu::Device, wgpu::Queue)> {
     let adapter = ADAPTERS.get(index).context(
         "wgpu found no GPU adapter; install a Vulkan, Metal or DirectX 12 driver \
          (Mesa's lavapipe runs without a GPU), or use `Device::cpu()`",
     )?;
-    let (info, limits) = (adapter.get_info(), adapter.limits());
-    let features =
-        adapter.features() & (Features::SUBGROUP | Features::SHADER_INT64 | Features::SHADER_F64);
-    let profile = Profile {
+    let mut request = wgpu::DeviceDescriptor::default();
+    if !is_minimal()? {
+        let wanted = Features::SUBGROUP | Features::SHADER_INT64 | Features::SHADER_F64;
+        (request.required_features, request.required_limits) =
+            (adapter.features() & wanted, adapter.limits());
+    }
+    let opened = pollster::block_on(adapter.request_device(&request));
+    opened.with_context(|| format!("cannot open {}", adapter.get_info().name))
+}
+
+/// What `device` was opened with.
+pub(super) fn profile(device: &wgpu::Device) -> Result<Profile> {
+    let (info, limits, features) = (device.adapter_info(), device.limits(), device.features());
+    let has_subgroups = features.contains(Features::SUBGROUP);
+    let bindings = limits.max_storage_buffers_per_shader_stage as usize;
+    let binding = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
+    let shared = limits.max_compute_workgroup_storage_size as usize;
+    let invocations =
+        limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+    ensure!(
+        invocations as usize >= WORKGROUP
+            && bindings >= 4
+            && binding >= 1 << 10
+            && shared >= Profile::PORTABLE.shared,
+        "this device's limits for compute shaders are too low; ask for `wgpu::Limits::default()`"
+    );
+    Ok(Profile {
         // On Metal the uniform buffer shares this limit.
-        buffers: (limits.max_storage_buffers_per_shader_stage as usize).min(28),
-        bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31)
-            as usize
-            & !31,
-        subgroup: if features.contains(Features::SUBGROUP) {
-            info.subgroup_min_size as usize
-        } else {
-            1
-        },
+        bindings: bindings.min(if info.backend == Backend::Metal { 28 } else { 256 }),
+        binding: binding.min(1 << 31) as usize & !31,
+        shared: shared.min(1 << 15),
+        subgroup: if has_subgroups { info.subgroup_min_size as usize } else { 1 },
         has_i64: features.contains(Features::SHADER_INT64),
         has_f64: features.contains(Features::SHADER_F64),
-    };
-    let request = wgpu::DeviceDescriptor {
-        required_features: features,
-        required_limits: limits,
-        ..Default::default()
-    };
-    let (device, queue) = pollster::block_on(adapter.request_device(&request))
-        .with_context(|| format!("cannot open {}", info.name))?;
-    drain_at_exit(&device);
-    Ok(Opened { device, queue, profile, name: format!("{}, {}", info.name, info.backend) })
+        stores_lanes: info.backend == Backend::Vulkan && !is_minimal()?,
+        ..Profile::PORTABLE
+    })
 }
 
 /// Makes the process wait for `device` before it exits. A driver's own exit handlers free what its
 /// threads use, so exiting with work in flight can crash.
-fn drain_at_exit(device: &wgpu::Device) {
+pub(super) fn drain_at_exit(device: &wgpu::Device) {
     static OPEN: Mutex<Vec<wgpu::Device>> = Mutex::new(Vec::new());
 
     extern "C" fn drain() {

@@ -1,67 +1,101 @@
-//! One wgpu device: its memory and its pipelines.
+//! One wgpu device: its queue, and the memory that it keeps for reuse.
 
-use anyhow::{Result, anyhow};
-use traxis_primitives::{Scalar, Type};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use anyhow::{Result, ensure};
+use traxis_primitives::Type;
 use wgpu::BufferUsages as Usage;
 
-use super::adapters::{self, Opened};
-use super::queue::{Dispatch, Queue};
-use super::wgsl::parameter_words;
-use super::{Profile, Shader};
-use crate::launch::Entry;
-use crate::runtime::{Pool, scalar_word, size_class};
+use super::memory::{Block, GpuMemory};
+use super::queue::Queue;
+use super::{Profile, adapters};
+use crate::runtime::{Pool, size_class};
 
 pub(crate) struct Gpu {
     pub profile: Profile,
     pub name: String,
-    queue: Queue,
-    pool: Pool<wgpu::Buffer>,
-}
-
-/// A storage buffer, which goes back to its device's pool when dropped.
-pub(crate) struct GpuMemory {
-    buffer: wgpu::Buffer,
-    gpu: &'static Gpu,
-}
-
-impl Drop for GpuMemory {
-    fn drop(&mut self) {
-        self.gpu.pool.put(self.buffer.size() as usize, self.buffer.clone());
-    }
-}
-
-impl GpuMemory {
-    pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        self.gpu.queue.write(&self.buffer, bytes)
-    }
-
-    pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        self.gpu.queue.read(&self.buffer, offset, bytes)
-    }
-}
-
-/// A compiled kernel.
-pub(crate) struct Pipeline {
-    pipeline: wgpu::ComputePipeline,
-    layout: wgpu::BindGroupLayout,
-    workgroups: usize,
-    gpu: &'static Gpu,
+    pub(super) queue: Queue,
+    pool: Pool<Block>,
+    /// The bytes that arrays hold, and the most that they have held.
+    live: AtomicUsize,
+    peak: AtomicUsize,
 }
 
 impl Gpu {
     pub fn open(adapter: usize) -> Result<Self> {
-        let Opened { device, queue, profile, name } = adapters::open(adapter)?;
-        Ok(Self { profile, name, queue: Queue::new(device, queue), pool: Pool::new() })
+        let gpu = Self::on(adapters::open(adapter)?)?;
+        gpu.queue.catch_faults();
+        Ok(gpu)
+    }
+
+    /// Works on `device`, and leaves its error handlers as they are.
+    pub fn on((device, queue): (wgpu::Device, wgpu::Queue)) -> Result<Self> {
+        let (info, profile) = (device.adapter_info(), adapters::profile(&device)?);
+        adapters::drain_at_exit(&device);
+        Ok(Self {
+            profile,
+            name: format!("{}, {}", info.name, info.backend),
+            queue: Queue::new(device, queue)?,
+            pool: Pool::new(),
+            live: AtomicUsize::new(0),
+            peak: AtomicUsize::new(0),
+        })
+    }
+
+    pub fn handles(&self) -> (&wgpu::Device, &wgpu::Queue) {
+        (&self.queue.device, &self.queue.queue)
     }
 
     pub fn allocate(&'static self, ty: &Type) -> Result<GpuMemory> {
         self.profile.check_array(ty)?;
-        let bytes = size_class(Profile::bytes_of(ty)).min(self.profile.bytes);
-        let create =
-            || self.queue.buffer(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
-        let retry = |_| self.trim().and_then(|()| create());
-        let buffer = self.pool.take(bytes).map_or_else(|| create().or_else(retry), Ok)?;
-        Ok(GpuMemory { buffer, gpu: self })
+        let bytes = Profile::bytes_of(ty);
+        let page = if bytes <= self.profile.binding { usize::MAX } else { self.profile.page() };
+        let block = |start: usize| self.block((bytes - start).min(page));
+        let pages = (0..bytes.max(1)).step_by(page).map(block).collect::<Result<_>>()?;
+        Ok(GpuMemory::new(self, pages))
+    }
+
+    fn block(&'static self, bytes: usize) -> Result<Block> {
+        let bytes = size_class(bytes).min(self.profile.binding);
+        let create = || {
+            let usage = Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST;
+            let buffer = self.queue.buffer(bytes, usage)?;
+            Ok(Block { buffer, queue: &self.queue })
+        };
+        let retry = |_: anyhow::Error| self.trim().and_then(|()| create());
+        self.pool.take(bytes).map_or_else(|| create().or_else(retry), Ok)
+    }
+
+    /// The memory of an array of type `ty` that lies at the start of the user's `buffer`.
+    pub fn borrow(&'static self, buffer: wgpu::Buffer, ty: &Type) -> Result<GpuMemory> {
+        let (bytes, size, limit) = (Profile::bytes_of(ty), buffer.size(), self.profile.binding);
+        ensure!(
+            buffer.usage().contains(Usage::STORAGE | Usage::COPY_SRC),
+            "the buffer needs the usages STORAGE and COPY_SRC, and has {:?}",
+            buffer.usage()
+        );
+        ensure!(size >= bytes.max(4) as u64, "{ty} takes {bytes} bytes, and the buffer has {size}");
+        ensure!(bytes <= limit, "{ty} takes {bytes} bytes, over the {limit} of one binding");
+        let memory =
+            GpuMemory::new(self, [Block { buffer, queue: &self.queue }].into_iter().collect());
+        // Binding it shows whether it belongs to this device.
+        let bound = (1, 16, [memory.share()?].into_iter().collect());
+        self.queue.group(&self.queue.layout(1, 1)?, bound)?;
+        Ok(memory)
+    }
+
+    pub(super) fn count_use(&self, bytes: usize) {
+        self.peak.fetch_max(self.live.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+    }
+
+    /// Takes back a block that an array held. The pool may keep as much as was ever in use at once,
+    /// since a program that is called again would otherwise wait for the driver to allocate it.
+    pub(super) fn release(&self, block: Block, is_reusable: bool) {
+        let bytes = block.buffer.size() as usize;
+        let live = self.live.fetch_sub(bytes, Relaxed) - bytes;
+        if is_reusable {
+            self.pool.put_within(self.peak.load(Relaxed).saturating_sub(live), bytes, block);
+        }
     }
 
     pub fn destroy(&self) {
@@ -71,6 +105,7 @@ impl Gpu {
     /// Frees the buffers kept for reuse.
     pub fn trim(&self) -> Result<()> {
         self.pool.clear();
+        self.peak.store(self.live.load(Relaxed), Relaxed);
         self.wait()
     }
 
@@ -80,79 +115,5 @@ impl Gpu {
 
     pub fn wait(&self) -> Result<()> {
         self.queue.wait()
-    }
-
-    pub fn compile(&'static self, entry: &Entry) -> Result<Pipeline> {
-        let shader = Shader::new(entry, &self.profile);
-        let source = wgpu::ShaderSource::Wgsl(shader.wgsl(entry, &self.profile).into());
-        let binding = |binding: usize| {
-            let storage = wgpu::BufferBindingType::Storage { read_only: binding <= entry.inputs };
-            let ty = if binding == 0 { wgpu::BufferBindingType::Uniform } else { storage };
-            let ty =
-                wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None };
-            wgpu::BindGroupLayoutEntry {
-                binding: binding as u32,
-                visibility: wgpu::ShaderStages::COMPUTE,
-                ty,
-                count: None,
-            }
-        };
-        let entries: Vec<_> = (0..=entry.buffers.len()).map(binding).collect();
-        let mut diagnostics = Vec::new();
-        let pipeline = self.queue.create(|device| {
-            let module = wgpu::ShaderModuleDescriptor { label: None, source };
-            // SAFETY: the generator keeps every access in bounds, gives every loop a bound that it
-            // reaches, and guards every integer division.
-            let module = unsafe {
-                device.create_shader_module_trusted(module, wgpu::ShaderRuntimeChecks::unchecked())
-            };
-            diagnostics = pollster::block_on(module.get_compilation_info()).messages;
-            let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
-                label: None,
-                entries: &entries,
-            });
-            let layouts = wgpu::PipelineLayoutDescriptor {
-                bind_group_layouts: &[Some(&layout)],
-                ..Default::default()
-            };
-            let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label: None,
-                layout: Some(&device.create_pipeline_layout(&layouts)),
-                module: &module,
-                entry_point: Some("main"),
-                // Workgroup memory is always written before it is read.
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    zero_initialize_workgroup_memory: false,
-                    ..Default::default()
-                },
-                cache: None,
-            });
-            Pipeline { pipeline, layout, workgroups: shader.workgroups, gpu: self }
-        });
-        pipeline.map_err(|error| {
-            diagnostics
-                .first()
-                .map_or(error, |first| anyhow!("a generated shader is invalid: {}", first.message))
-        })
-    }
-}
-
-impl Pipeline {
-    /// Queues the kernel on these buffers, each with the position of its first element.
-    pub fn launch(&self, buffers: &[(&GpuMemory, usize)], scalars: &[Scalar]) -> Result<()> {
-        let offsets = buffers.iter().map(|(_, offset)| *offset as u32);
-        let halves = scalars
-            .iter()
-            .map(|&x| scalar_word(x))
-            .flat_map(|word| [word as u32, (word >> 32) as u32]);
-        let mut parameters: Vec<u32> = [0].into_iter().chain(offsets).chain(halves).collect();
-        parameters.resize(parameter_words(buffers.len(), scalars.len()), 0);
-        self.gpu.queue.dispatch(Dispatch {
-            pipeline: self.pipeline.clone(),
-            layout: self.layout.clone(),
-            buffers: buffers.iter().map(|(memory, _)| memory.buffer.clone()).collect(),
-            parameters,
-            workgroups: self.workgroups,
-        })
     }
 }

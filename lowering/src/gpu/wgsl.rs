@@ -1,14 +1,14 @@
 //! Prints vector code as WGSL, one `let` to an operation. No text of the user's reaches it.
 //!
 //! Binding 0 is a uniform array of words: zero, each buffer's offset, then two for each scalar.
-//! The buffers follow. One that is accessed by vector is declared as an array of vectors.
+//! The buffers follow, with a binding for each page. Memory that is accessed by vector is declared
+//! as an array of vectors, unless that could make a store to one element write its neighbours.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use traxis_primitives::ops::{BinaryOp, CompareOp, Elementwise, UnaryOp};
 use traxis_primitives::{DType, Kind, Scalar};
 
-use super::Profile;
-use super::geometry::WORKGROUP;
+use super::{Profile, Shader};
 use crate::code::{
     Address, Code, Input, Loop, Memory, Op, Statement, Value, register_dtype, storage_dtype,
 };
@@ -19,18 +19,21 @@ pub(super) fn parameter_words(buffers: usize, scalars: usize) -> usize {
     (1 + buffers + 2 * scalars).next_multiple_of(4)
 }
 
-pub(super) fn print(code: &Code, entry: &Entry, profile: &Profile) -> String {
+pub(super) fn print(shader: &Shader, entry: &Entry, profile: &Profile, pages: &[usize]) -> String {
+    let code = &shader.code;
     let mut printer = Printer {
         text: String::new(),
         depth: 0,
         names: (0..code.values).map(|id| format!("v{id}")).collect(),
         constants: FxHashMap::default(),
         survey: Survey::default(),
-        buffers: entry.buffers.len(),
+        pages: (0..entry.buffers.len()).map(|buffer| *pages.get(buffer).unwrap_or(&1)).collect(),
+        profile,
+        orders_buffers: shader.orders_buffers,
     };
     printer.survey.visit(&code.body);
     printer.declarations(code, entry);
-    printer.line(format!("@compute @workgroup_size({WORKGROUP})"));
+    printer.line(format!("@compute @workgroup_size({})", shader.invocations));
     printer.line("fn main(");
     printer.line("  @builtin(workgroup_id) group: vec3<u32>,");
     printer.line("  @builtin(num_workgroups) groups: vec3<u32>,");
@@ -53,6 +56,8 @@ pub(super) fn print(code: &Code, entry: &Entry, profile: &Profile) -> String {
 #[derive(Default)]
 struct Survey {
     vectors: FxHashSet<Memory>,
+    scalar_stores: FxHashSet<Memory>,
+    atomics: FxHashSet<Memory>,
     has_f64: bool,
     shuffles: bool,
 }
@@ -63,9 +68,12 @@ impl Survey {
             match statement {
                 Statement::Let(value, Op::Load(address)) | Statement::Store(address, value) => {
                     self.vectors.extend((value.lanes > 1).then_some(address.memory));
+                    let is_scalar = value.lanes == 1 && matches!(statement, Statement::Store(..));
+                    self.scalar_stores.extend(is_scalar.then_some(address.memory));
                 }
                 Statement::Let(_, op) => self.shuffles |= matches!(op, Op::Shuffle(..)),
                 Statement::Loop(Loop { body, .. }) | Statement::If(_, body) => self.visit(body),
+                Statement::Increment(address) => self.atomics.extend([address.memory]),
                 Statement::Barrier | Statement::Prefetch(_) => {}
             }
             self.has_f64 |=
@@ -74,14 +82,17 @@ impl Survey {
     }
 }
 
-struct Printer {
+struct Printer<'a> {
     text: String,
     depth: usize,
     /// How each value is written: by name, or in place if it is a constant.
     names: Vec<String>,
     constants: FxHashMap<u32, Scalar>,
     survey: Survey,
-    buffers: usize,
+    /// Of each buffer.
+    pages: Vec<usize>,
+    profile: &'a Profile,
+    orders_buffers: bool,
 }
 
 fn type_name(dtype: DType, lanes: usize) -> String {
@@ -99,7 +110,7 @@ fn parameter(word: usize) -> String {
     format!("parameters[{}][{}]", word / 4, word % 4)
 }
 
-impl Printer {
+impl Printer<'_> {
     fn line(&mut self, line: impl AsRef<str>) {
         self.text.extend(["  ".repeat(self.depth).as_str(), line.as_ref(), "\n"]);
     }
@@ -108,8 +119,15 @@ impl Printer {
         &self.names[value.id as usize]
     }
 
+    fn is_paged(&self, memory: Memory) -> bool {
+        matches!(memory, Memory::Buffer(index) if self.pages[index] > 1)
+    }
+
+    /// The lanes of the elements that `memory` is declared with.
     fn lanes_of(&self, memory: Memory) -> usize {
-        if self.survey.vectors.contains(&memory) { 4 } else { 1 }
+        let is_safe = !self.survey.scalar_stores.contains(&memory)
+            || self.profile.stores_lanes && !self.is_paged(memory);
+        if is_safe && self.survey.vectors.contains(&memory) { 4 } else { 1 }
     }
 
     fn declarations(&mut self, code: &Code, entry: &Entry) {
@@ -120,26 +138,60 @@ impl Printer {
         self.line(format!(
             "@group(0) @binding(0) var<uniform> parameters: array<vec4<u32>, {vectors}>;"
         ));
+        let mut slots = 1..;
         for (index, binding) in entry.buffers.iter().enumerate() {
-            let (memory, access) =
-                (Memory::Buffer(index), if index < entry.inputs { "read" } else { "read_write" });
-            let element =
-                type_name(register_dtype(storage_dtype(binding.dtype)), self.lanes_of(memory));
-            let (slot, name) = (index + 1, memory_name(memory));
-            self.line(format!(
-                "@group(0) @binding({slot}) var<storage, {access}> {name}: array<{element}>;"
-            ));
+            let (memory, is_input) = (Memory::Buffer(index), index < entry.inputs);
+            let (name, access) =
+                (memory_name(memory), if is_input { "read" } else { "read_write" });
+            let (dtype, lanes) =
+                (register_dtype(storage_dtype(binding.dtype)), self.lanes_of(memory));
+            let element = type_name(dtype, lanes);
+            for (page, slot) in (0..self.pages[index]).zip(&mut slots) {
+                let name =
+                    if self.is_paged(memory) { format!("{name}_{page}") } else { name.clone() };
+                self.line(format!(
+                    "@group(0) @binding({slot}) var<storage, {access}> {name}: array<{element}>;"
+                ));
+            }
+            if self.is_paged(memory) {
+                let page = (self.pages[index], self.profile.page() / (lanes * dtype.size()));
+                let header = format!("load_{name}(i: i32) -> {element}");
+                self.accessor(&header, &name, page, |cell| format!("return {cell};"));
+                if !is_input {
+                    let header = format!("store_{name}(i: i32, x: {element})");
+                    self.accessor(&header, &name, page, |cell| format!("{cell} = x;"));
+                }
+            }
         }
         for (index, &(dtype, length)) in code.locals.iter().enumerate() {
             let (name, lanes) =
                 (memory_name(Memory::Local(index)), self.lanes_of(Memory::Local(index)));
-            self.line(format!(
-                "var<workgroup> {name}: array<{}, {}>;",
-                type_name(dtype, lanes),
-                length / lanes
-            ));
+            let element = match self.survey.atomics.contains(&Memory::Local(index)) {
+                true => format!("atomic<{dtype}>"),
+                false => type_name(dtype, lanes),
+            };
+            let length = length.next_multiple_of(4) / lanes;
+            self.line(format!("var<workgroup> {name}: array<{element}, {length}>;"));
         }
         self.line("");
+    }
+
+    /// A function that does `action` to element `i` of a buffer with so many pages of this length.
+    fn accessor(
+        &mut self,
+        header: &str,
+        name: &str,
+        (pages, length): (usize, usize),
+        action: impl Fn(String) -> String,
+    ) {
+        self.line(format!("fn {header} {{"));
+        self.line(format!("  switch i >> {} {{", length.ilog2()));
+        for page in 0..pages {
+            let case = if page + 1 < pages { format!("case {page}") } else { "default".into() };
+            let action = action(format!("{name}_{page}[i & {}]", length - 1));
+            self.line(format!("    {case}: {{ {action} }}"));
+        }
+        self.line("  }\n}");
     }
 
     /// The statements, then whatever `ending` prints, then the closing brace.
@@ -160,15 +212,22 @@ impl Printer {
             Statement::Let(value, op) => {
                 self.line(format!("let {} = {};", self.name(*value), self.expression(*value, op)))
             }
-            Statement::Store(address, value) => {
-                self.line(format!("{} = {};", self.place(*address, value.lanes), self.name(*value)))
-            }
+            Statement::Store(address, value) => self.store(*address, *value),
             Statement::Loop(repeat) => self.repeat(repeat),
             Statement::If(condition, body) => {
                 self.line(format!("if {} {{", self.name(*condition)));
                 self.block(body, |_| {});
             }
             Statement::Prefetch(_) => {}
+            Statement::Increment(address) => self.line(format!(
+                "atomicAdd(&{}[{}], 1);",
+                memory_name(address.memory),
+                self.place(*address).0
+            )),
+            Statement::Barrier if self.orders_buffers => {
+                self.line("storageBarrier();");
+                self.line("workgroupBarrier();");
+            }
             Statement::Barrier => self.line("workgroupBarrier();"),
         }
     }
@@ -202,16 +261,53 @@ impl Printer {
         self.line("}");
     }
 
-    fn place(&self, address: Address, lanes: usize) -> String {
-        let (memory, index) = (memory_name(address.memory), self.name(address.index));
-        let index = match address.offset {
-            0 => index.to_string(),
-            offset => format!("({index} + {offset})"),
-        };
-        match (self.lanes_of(address.memory), lanes) {
-            (1, _) => format!("{memory}[{index}]"),
-            (_, 1) => format!("{memory}[{index} >> 2][{index} & 3]"),
-            _ => format!("{memory}[{index} >> 2]"),
+    /// The index of the declared element that holds `address`, and the lane there. Constants are
+    /// added last, where they can become part of the instruction.
+    fn place(&self, Address { memory, index, offset, .. }: Address) -> (String, String) {
+        let plus = |x: &str, k: i64| if k == 0 { x.to_string() } else { format!("({x} + {k})") };
+        if self.lanes_of(memory) == 1 {
+            return (plus(self.name(index), offset), String::new());
+        }
+        let index = plus(self.name(index), offset & 3);
+        (plus(&format!("({index} >> 2)"), offset >> 2), format!("[{index} & 3]"))
+    }
+
+    fn load(&self, address: Address, (dtype, lanes): (DType, usize)) -> String {
+        if lanes > self.lanes_of(address.memory) {
+            let lane = |k| self.load(Address { offset: address.offset + k, ..address }, (dtype, 1));
+            let all: Vec<String> = (0..lanes as i64).map(lane).collect();
+            return format!("{}({})", type_name(dtype, lanes), all.join(", "));
+        }
+        let (name, (index, lane)) = (memory_name(address.memory), self.place(address));
+        let lane = if lanes == 1 { &lane } else { "" };
+        match self.is_paged(address.memory) {
+            true => format!("load_{name}({index}){lane}"),
+            _ if self.survey.atomics.contains(&address.memory) => {
+                format!("atomicLoad(&{name}[{index}])")
+            }
+            false => format!("{name}[{index}]{lane}"),
+        }
+    }
+
+    fn store(&mut self, address: Address, value: Value) {
+        let (name, parts) =
+            (memory_name(address.memory), value.lanes.div_ceil(self.lanes_of(address.memory)));
+        for part in 0..parts {
+            let (index, lane) =
+                self.place(Address { offset: address.offset + part as i64, ..address });
+            let lane = if value.lanes == 1 { &lane } else { "" };
+            let x = if parts > 1 {
+                format!("{}[{part}]", self.name(value))
+            } else {
+                self.name(value).into()
+            };
+            self.line(match self.is_paged(address.memory) {
+                true => format!("store_{name}({index}, {x});"),
+                _ if self.survey.atomics.contains(&address.memory) => {
+                    format!("atomicStore(&{name}[{index}], {x});")
+                }
+                false => format!("{name}[{index}]{lane} = {x};"),
+            });
         }
     }
 
@@ -225,7 +321,8 @@ impl Printer {
             Op::Input(Input::OpaqueZero) => parameter(0),
             Op::Input(Input::Offset(buffer)) => format!("i32({})", parameter(1 + buffer)),
             Op::Input(Input::Argument(index)) => {
-                let [low, high] = [0, 1].map(|half| parameter(1 + self.buffers + 2 * index + half));
+                let [low, high] =
+                    [0, 1].map(|half| parameter(1 + self.pages.len() + 2 * index + half));
                 let bits = if result.dtype.size() == 8 {
                     format!("u64({low}) | (u64({high}) << 32)")
                 } else {
@@ -245,7 +342,7 @@ impl Printer {
                 format!("fma({}, {}, {})", self.name(*x), self.name(*y), self.name(*z))
             }
             Op::Any(x) => format!("any({})", self.name(*x)),
-            Op::Load(address) => self.place(*address, result.lanes),
+            Op::Load(address) => self.load(*address, (result.dtype, result.lanes)),
             Op::Shuffle(x, mask) => format!("subgroupShuffleXor({}, {mask}u)", self.name(*x)),
         }
     }

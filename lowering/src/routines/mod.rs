@@ -6,6 +6,8 @@
 
 pub(crate) mod dot;
 pub(crate) mod order;
+pub(crate) mod resident;
+pub(crate) mod running;
 
 use std::fmt::Display;
 
@@ -14,8 +16,8 @@ use anyhow::Result;
 use crate::gpu::{Profile, Shader};
 use crate::launch::Entry;
 
-/// What a routine provides. It fixes every shape and stride, and takes no scalars. Its entry lists
-/// the buffers, and its outputs are dense.
+/// What a routine provides. It fixes every shape and stride. Its entry lists the buffers, and its
+/// outputs are dense.
 pub(crate) trait Algorithm: Display {
     #[cfg(feature = "cpu-jit")]
     fn on_cpu(&self, entry: &Entry) -> Result<crate::cpu::Routine>;
@@ -27,6 +29,8 @@ pub(crate) trait Algorithm: Display {
 pub(crate) enum Routine {
     Matmul(dot::Matmul),
     Sort(order::SortPass),
+    Running(running::Running),
+    Resident(Box<resident::Resident>),
 }
 
 impl Routine {
@@ -34,6 +38,8 @@ impl Routine {
         match self {
             Routine::Matmul(matmul) => matmul,
             Routine::Sort(pass) => pass,
+            Routine::Running(pass) => pass,
+            Routine::Resident(resident) => &**resident,
         }
     }
 }

@@ -92,6 +92,10 @@ impl Buffer {
         let is_sole_owner =
             Arc::strong_count(&self.0) == 1 && Arc::strong_count(&self.0.memory) == 1;
         fence(Ordering::Acquire);
+        #[cfg(feature = "gpu")]
+        if matches!(&*self.0.memory, Memory::Gpu(memory) if memory.is_shared()) {
+            return false;
+        }
         is_sole_owner
             && self.shards().is_none()
             && self.is_dense_on(device)

@@ -102,7 +102,7 @@ pub(super) fn cond(
 /// Frames last from turn to turn, and keep the constants. The state waits in the body's.
 pub(super) fn repeat(
     step: &Step,
-    (constants, max_turns): (usize, Option<usize>),
+    (constants, (untested, max_turns)): (usize, (usize, Option<usize>)),
     [condition, body]: &[Plan; 2],
     code: &[Compiled],
     frames: &mut [Frame],
@@ -143,14 +143,17 @@ pub(super) fn repeat(
     });
     let mut next = Values::new();
     for turn in 0.. {
-        for (test, frame) in tests.iter_mut().zip(&bodies) {
+        let is_tested = turn >= untested;
+        for (test, frame) in tests.iter_mut().zip(&bodies).filter(|_| is_tested) {
             tested.iter().for_each(|(to, from)| test.values[to.0] = frame.values[from.0].clone());
         }
-        code[0].execute(condition, &mut tests)?;
+        if is_tested {
+            code[0].execute(condition, &mut tests)?;
+        }
         if tests.len() > 1 {
             code[0].submit()?;
         }
-        for place in (0..tests.len()).rev() {
+        for place in (0..tests.len()).rev().filter(|_| is_tested) {
             let holds = number(&tests[place].get(condition.outputs[0]))? != 0;
             leftovers[0].iter().for_each(|&slot| tests[place].clear(slot));
             if !holds || max_turns == Some(turn) {

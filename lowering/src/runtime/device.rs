@@ -17,6 +17,8 @@ use crate::target::Target;
 
 /// The most logical devices on one adapter. Drivers refuse at a few dozen.
 const MAX_LOGICAL: usize = 64;
+/// The user's own wgpu devices take the adapter numbers from here on.
+const FIRST_ADOPTED: usize = 100;
 
 pub(super) enum Backend {
     Interpreter,
@@ -77,6 +79,9 @@ pub struct Device(&'static State);
 const fn first(backend: &'static str) -> DeviceId {
     DeviceId { backend, adapter: 0, logical: 0 }
 }
+
+/// The lock also keeps drivers from opening devices on several threads, which some cannot do.
+static OPEN: Mutex<Vec<Device>> = Mutex::new(Vec::new());
 
 /// The value of `TRAXIS_DEVICE`, read once.
 static CHOICE: LazyLock<Option<String>> = LazyLock::new(|| {
@@ -143,7 +148,7 @@ impl Device {
 
     /// The most bytes that one array may take, if anything but memory limits it.
     pub fn max_array_bytes(&self) -> Option<usize> {
-        if let Ok(Target::Gpu(profile)) = self.target() { Some(profile.bytes) } else { None }
+        if let Ok(Target::Gpu(profile)) = self.target() { Some(profile.bytes()) } else { None }
     }
 
     /// The bytes of all the arrays that programs and transfers have made here so far, freed or not.
@@ -223,8 +228,6 @@ impl Device {
     }
 
     pub(crate) fn open(id: DeviceId) -> Result<Device> {
-        // The lock also keeps drivers from opening devices on several threads, which some cannot do.
-        static OPEN: Mutex<Vec<Device>> = Mutex::new(Vec::new());
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(device) = open.iter().find(|device| device.id() == id) {
             return Ok(*device);
@@ -232,6 +235,9 @@ impl Device {
         let backend = match id.backend {
             #[cfg(feature = "cpu-jit")]
             "cpu" => Backend::Jit,
+            "gpu" if id.adapter >= FIRST_ADOPTED => {
+                bail!("traxis cannot open more devices like your own; give each to `from_wgpu`")
+            }
             #[cfg(feature = "gpu")]
             "gpu" => Backend::Gpu(Box::new(Gpu::open(id.adapter)?)),
             #[cfg(not(feature = "gpu"))]
@@ -239,6 +245,22 @@ impl Device {
             _ => Backend::Interpreter,
         };
         open.push(State::leak(id, backend));
+        Ok(open[open.len() - 1])
+    }
+
+    /// The device on `device`, which is made if there is none.
+    #[cfg(feature = "gpu")]
+    pub(super) fn adopt(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Device> {
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = open.iter().find(|known| known.wgpu() == Some((device, queue))) {
+            return Ok(*known);
+        }
+        let adopted = open.iter().filter(|known| known.id().adapter >= FIRST_ADOPTED).count();
+        let id = DeviceId { adapter: FIRST_ADOPTED + adopted, ..first("gpu") };
+        open.push(State::leak(
+            id,
+            Backend::Gpu(Box::new(Gpu::on((device.clone(), queue.clone()))?)),
+        ));
         Ok(open[open.len() - 1])
     }
 

@@ -1,8 +1,12 @@
 //! Compiles a plan's kernels and runs its steps, on the devices of a `pmap` in lockstep.
 
-use std::sync::Arc;
+use std::collections::hash_map;
+use std::panic::resume_unwind;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
 
 use anyhow::{Result, bail};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use traxis_primitives::{Scalar, Type};
 
@@ -23,7 +27,7 @@ pub(super) enum Routine {
     #[cfg(feature = "cpu-jit")]
     Cpu(crate::cpu::Routine),
     #[cfg(feature = "gpu")]
-    Gpu(crate::gpu::Pipeline),
+    Gpu(Box<crate::gpu::Pipeline>),
 }
 
 impl Routine {
@@ -32,7 +36,9 @@ impl Routine {
             #[cfg(feature = "cpu-jit")]
             Backend::Jit => Ok(Routine::Cpu(crate::cpu::Routine::compile(entry)?)),
             #[cfg(feature = "gpu")]
-            Backend::Gpu(gpu) => Ok(Routine::Gpu(gpu.compile(entry)?)),
+            Backend::Gpu(gpu) => {
+                Ok(Routine::Gpu(crate::gpu::Pipeline::compile(gpu, entry)?.into()))
+            }
             _ => {
                 bail!("{device} interprets, so it cannot take part in a program for another device")
             }
@@ -48,6 +54,30 @@ impl Routine {
         }
     }
 
+    /// A GPU's driver takes milliseconds over each shader, so several threads share them out.
+    fn compile_all(entries: &[&Entry], device: Device) -> Result<Vec<Self>> {
+        let compile = |entries: &[&Entry]| {
+            entries.iter().map(|entry| Self::compile(entry, device)).collect::<Result<Vec<_>>>()
+        };
+        if device.is_host() || entries.len() < 2 {
+            return compile(entries);
+        }
+        let threads = thread::available_parallelism().map_or(1, usize::from);
+        thread::scope(|scope| {
+            let spawn = |share| {
+                thread::Builder::new()
+                    .stack_size(8 << 20)
+                    .spawn_scoped(scope, move || compile(share))
+            };
+            let shares = entries.chunks(entries.len().div_ceil(threads));
+            let mut routines = Vec::new();
+            for worker in shares.map(spawn).collect::<Vec<_>>() {
+                routines.extend(worker?.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+            }
+            Ok(routines)
+        })
+    }
+
     fn launch(&self, buffers: &[&Buffer], scalars: &[Scalar]) -> Result<()> {
         match *self {
             #[cfg(feature = "cpu-jit")]
@@ -58,7 +88,7 @@ impl Routine {
             }
             #[cfg(feature = "gpu")]
             Routine::Gpu(ref pipeline) => pipeline.launch(
-                &buffers.iter().map(|buffer| buffer.gpu_memory()).collect::<Vec<_>>(),
+                &buffers.iter().map(|buffer| buffer.gpu_memory()).collect::<SmallVec<[_; 8]>>(),
                 scalars,
             ),
         }
@@ -78,6 +108,8 @@ pub(super) struct Compiled {
     routines: Vec<Vec<Routine>>,
     /// For each step, the code of the plans nested in it.
     pub nested: Vec<Vec<Compiled>>,
+    /// The constants that GPUs have been sent, by the slot and the device's position.
+    constants: Mutex<FxHashMap<(Slot, usize), Buffer>>,
     /// Present while it is profiled.
     pub clocks: Option<Clocks>,
 }
@@ -190,8 +222,7 @@ impl Compiled {
     pub fn new(plan: &Plan, team: Arc<Team>) -> Result<Self> {
         let devices = &team.devices;
         let distinct = if devices[0].is_host() { 1 } else { devices.len() };
-        let routines =
-            |&device| plan.entries.iter().map(|entry| Routine::compile(entry, device)).collect();
+        let routines = |&device| Routine::compile_all(&Vec::from_iter(&plan.entries), device);
         let nested = |step: &Step| {
             let team = match &step.action {
                 Action::Pmap { spread, .. } => &spread.team,
@@ -216,6 +247,7 @@ impl Compiled {
             #[cfg(feature = "cpu-jit")]
             shared_host: (distinct < devices.len()).then(|| SharedHost::new(plan)),
             clocks: None,
+            constants: Mutex::default(),
             team,
         })
     }
@@ -272,17 +304,17 @@ impl Compiled {
                 }
                 Action::Cond(branches) => control::cond(step, branches, nested, frames)?,
                 #[cfg(feature = "cpu-jit")]
-                Action::While { constants, max_turns, plans }
+                Action::While { constants, turns, plans }
                     if let Some(tape) =
                         self.tapes[index].as_ref().filter(|_| self.clocks.is_none()) =>
                 {
                     let operands = frames[0].take_loop_operands(step, *constants, &plans[1])?;
                     let state =
-                        tape.run((&plans[1], nested), operands, *max_turns, frames[0].device)?;
+                        tape.run((&plans[1], nested), operands, turns.1, frames[0].device)?;
                     frames[0].take_results(step, state)?
                 }
-                Action::While { constants, max_turns, plans } => {
-                    control::repeat(step, (*constants, *max_turns), plans, nested, frames)?
+                Action::While { constants, turns, plans } => {
+                    control::repeat(step, (*constants, *turns), plans, nested, frames)?
                 }
                 _ => {
                     frames.iter_mut().try_for_each(|frame| self.step(plan, step, nested, frame))?
@@ -337,7 +369,18 @@ impl Compiled {
             Action::Empty => {
                 Value::Buffer(Buffer::allocate(&plan.slots[step.outputs[0].0].0, frame.device)?)
             }
-            Action::Constant(buffer) => Value::Buffer(buffer.to(frame.device)?),
+            Action::Constant(buffer) if frame.device.is_host() => {
+                Value::Buffer(buffer.to(frame.device)?)
+            }
+            Action::Constant(buffer) => {
+                let mut sent = self.constants.lock().unwrap_or_else(PoisonError::into_inner);
+                Value::Buffer(match sent.entry((step.outputs[0], frame.position)) {
+                    hash_map::Entry::Occupied(copy) => copy.get().clone(),
+                    hash_map::Entry::Vacant(place) => {
+                        place.insert(buffer.to(frame.device)?).clone()
+                    }
+                })
+            }
             Action::View(movement) => {
                 frame.fetch(step.inputs[0])?;
                 Value::Buffer(

@@ -9,6 +9,8 @@ mod exchange;
 mod execute;
 mod guard;
 mod host;
+#[cfg(feature = "gpu")]
+mod interop;
 mod pool;
 mod program;
 mod shards;

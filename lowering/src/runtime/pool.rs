@@ -38,10 +38,15 @@ impl<T> Pool<T> {
     }
 
     pub fn put(&self, bytes: usize, block: T) {
+        self.put_within(0, bytes, block);
+    }
+
+    /// [`Self::put`], keeping up to `room` bytes if that is more than usual.
+    pub fn put_within(&self, room: usize, bytes: usize, block: T) {
         let mut idle = self.lock();
         idle.bytes += bytes;
         idle.blocks.push_back((bytes, block));
-        while idle.bytes > MAX_BYTES || idle.blocks.len() > MAX_BLOCKS {
+        while idle.bytes > MAX_BYTES.max(room) || idle.blocks.len() > MAX_BLOCKS {
             idle.bytes -= idle.blocks.pop_front().map_or(0, |(size, _)| size);
         }
     }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::Values;
 use super::execute::Compiled;
 use super::team::Team;
-use crate::kernel::{AxisSet, Kernel, Slot, volume};
+use crate::kernel::Slot;
 use crate::launch::Body;
 use crate::plan::{Action, Plan, Step};
 
@@ -123,7 +123,7 @@ fn bytes_moved(plan: &Plan, step: &Step) -> Option<usize> {
         // A broadcast or a window has more elements than its memory does.
         let (below, above) = passing.as_ref()?.reach(&ty.shape);
         let reached = match &step.action {
-            Action::Launch { body: Body::Kernel(kernel), .. } => accesses(kernel, slot),
+            Action::Launch { body: Body::Kernel(kernel), .. } => kernel.accesses(slot),
             _ => usize::MAX,
         };
         Some(ty.size().min(below + 1 + above).min(reached) * ty.dtype.size())
@@ -134,13 +134,4 @@ fn bytes_moved(plan: &Plan, step: &Step) -> Option<usize> {
         Action::Overwrite => Some(0),
         _ => None,
     }
-}
-
-/// The most elements of `slot` that `kernel` can load or store.
-fn accesses(kernel: &Kernel, slot: Slot) -> usize {
-    let axes = kernel.axes();
-    let stores = kernel.stores.iter().map(|store| (store.slot, &store.index));
-    let own = kernel.loads().chain(stores).filter(|(other, _)| *other == slot);
-    let points = |set: AxisSet| volume(&set.select(&axes));
-    own.map(|(_, index)| points(index.axes())).fold(0, usize::saturating_add)
 }

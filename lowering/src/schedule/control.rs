@@ -1,26 +1,35 @@
 //! Chooses how each branch and loop runs.
 //!
 //! A loop with independent lanes of small state is one kernel. On a device that bounds a kernel's
-//! turns, it runs in slices. Any other loop, and a branch with one predicate, is driven by the
-//! runtime, with a plan for each nested graph.
+//! turns, it runs in slices. So does a loop that fits one workgroup of a GPU. Any other loop, and a
+//! branch with one predicate, is driven by the runtime, with a plan for each nested graph.
 
 use anyhow::{Context, Result};
 use rustc_hash::FxHashSet;
 use traxis_primitives::ops::{
     Assemble, BinaryOp, CompareOp, Coordinate, Scan, Scatter, Span, While,
 };
-use traxis_primitives::{Atom, Builder, DType, Graph, Primitive, Scalar, Type};
+use traxis_primitives::{Atom, Builder, DType, Equation, Graph, Primitive, Scalar, Source, Type};
 use traxis_transforms::{mask_lanes, select_branches, simplify, while_any};
 
 use super::expand::expand;
 use super::recurrence::{self, Stored};
+use super::resident::{self, Fit};
 use super::{Place, Planner, schedule};
-use crate::kernel::{Kernel, Slot};
+use crate::gpu;
+use crate::kernel::{Kernel, Slot, volume};
 use crate::layout::{Layout, Passing};
 use crate::plan::{Action, Operand, Plan};
+use crate::target::Target;
 
-/// The most turns in one slice, which keeps a slice well inside a GPU's watchdog.
+/// The most turns in one slice, and the most operations of all its lanes. They keep a slice well
+/// inside the watchdog of a small GPU.
 const SLICE: usize = 1 << 14;
+const SLICE_WORK: u64 = 1 << 36;
+/// A GPU makes this many turns for each time that the host waits for its condition, if a turn has
+/// no more operations than take about as long as that wait.
+const TURNS_AHEAD: usize = 8;
+const CHEAP_TURN: usize = 1 << 24;
 
 /// What stands for a branch or loop, or `None` if it stays.
 pub(super) fn rule(
@@ -71,11 +80,7 @@ fn repeat(
     operands: &[Atom],
     place: &Place<'_>,
 ) -> Result<Option<Vec<Atom>>> {
-    let stored = |(slot, ty): (usize, Type)| {
-        Stored::Slot(Slot(slot), ty.clone(), Some(Layout::dense(&ty.shape)))
-    };
-    let stored: Vec<Stored> =
-        builder.types_of(operands).into_iter().enumerate().map(stored).collect();
+    let stored = all_dense(builder, operands);
     let results = primitive.output_types(&builder.types_of(operands))?;
     let results: Vec<Slot> = (0..results.len()).map(|result| Slot(stored.len() + result)).collect();
     let kernel =
@@ -89,17 +94,17 @@ fn repeat(
             Primitive::While(repeat) if !repeat.lanes.is_empty() => {
                 mask_lanes(builder, repeat, operands).map(Some)
             }
-            Primitive::Scan(scan) => scan_as_while(builder, scan, operands).map(Some),
+            Primitive::Scan(scan) => scan_as_while(builder, scan, operands, place).map(Some),
+            Primitive::While(repeat) if repeat.max_turns.is_none() => {
+                let fit = resident::fit(repeat, &stored, place);
+                fit.map(|fit| in_slices(builder, repeat, operands, fit.routine.turns)).transpose()
+            }
             _ => Ok(None),
         };
     };
     match (primitive, slice(&kernel, place)) {
         (Primitive::While(repeat), Some(turns)) if repeat.max_turns.is_none() => {
-            let bounded = While { max_turns: Some(turns), ..(**repeat).clone() };
-            let sliced = while_any(builder, repeat, operands, |builder, inputs| {
-                Ok(builder.apply(bounded, inputs)?.into_vec())
-            })?;
-            Ok(Some(builder.apply(sliced, operands)?.into_vec()))
+            in_slices(builder, repeat, operands, turns).map(Some)
         }
         (Primitive::Scan(scan), Some(turns)) if scan.length > turns => {
             scan_in_slices(builder, scan, operands, turns).map(Some)
@@ -108,13 +113,70 @@ fn repeat(
     }
 }
 
+/// The operands as arrays, which is the most that they can ask of a kernel.
+fn all_dense(builder: &Builder, operands: &[Atom]) -> Vec<Stored> {
+    let stored = |(slot, ty): (usize, Type)| {
+        Stored::Slot(Slot(slot), ty.clone(), Some(Layout::dense(&ty.shape)))
+    };
+    builder.types_of(operands).into_iter().enumerate().map(stored).collect()
+}
+
+/// A loop over slices of `repeat`, each of at most `turns`.
+fn in_slices(
+    builder: &mut Builder,
+    repeat: &While,
+    operands: &[Atom],
+    turns: usize,
+) -> Result<Vec<Atom>> {
+    let bounded = While { max_turns: Some(turns), ..repeat.clone() };
+    let sliced = while_any(builder, repeat, operands, |builder, inputs| {
+        Ok(builder.apply(bounded, inputs)?.into_vec())
+    })?;
+    Ok(builder.apply(sliced, operands)?.into_vec())
+}
+
+/// Replaces the state among `operands` by `turn` of them, `count` times. The host does the counting.
+fn counted(
+    builder: &mut Builder,
+    (operands, constants): (&[Atom], usize),
+    count: usize,
+    turn: impl FnOnce(&mut Builder, &[Atom]) -> Result<Vec<Atom>>,
+) -> Result<Vec<Atom>> {
+    if count == 1 {
+        return turn(builder, operands);
+    }
+    let [zero, count] = [0, count as i32].map(|n| Atom::from(Scalar::from(n)));
+    let (all, counter) = ([operands, &[zero]].concat(), operands.len());
+    let condition = builder.nested(builder.types_of(&all), |builder, x| {
+        Ok(vec![builder.compare(CompareOp::Lt, x[counter], count)?])
+    })?;
+    let body = builder.nested(builder.types_of(&all), |builder, x| {
+        let next = builder.with_constant(BinaryOp::Add, x[counter], 1)?;
+        Ok([turn(builder, &x[..counter])?, vec![next]].concat())
+    })?;
+    let repeat = While { lanes: Default::default(), constants, max_turns: None, condition, body };
+    Ok(builder.apply(repeat, &all)?[..counter - constants].to_vec())
+}
+
+/// `repeat` with [`TURNS_AHEAD`] turns in each of its own. Those past its end change nothing.
+fn running_ahead(repeat: &While) -> Result<While> {
+    let masked = |builder: &mut Builder, x: &[Atom]| {
+        let holds = builder.inline(&repeat.condition, x)?[0];
+        let next = builder.inline(&repeat.body, x)?.into_iter().zip(&x[repeat.constants..]);
+        next.map(|(new, &old)| builder.select(holds, new, old)).collect()
+    };
+    let body = Builder::new(Source::caller()).nested(repeat.body.input_types(), |builder, x| {
+        counted(builder, (x, repeat.constants), TURNS_AHEAD, masked)
+    })?;
+    Ok(While { body, ..repeat.clone() })
+}
+
 /// How many turns of its loop the kernel may make, if the device sets a bound.
 fn slice(kernel: &Kernel, place: &Place<'_>) -> Option<usize> {
-    place
-        .target
-        .limits()
-        .turns
-        .map(|turns| (turns / 2 / crate::gpu::turn_cost(kernel)).clamp(1, SLICE))
+    let (turns, cost) = (place.target.limits().turns?, gpu::turn_cost(kernel));
+    let affordable =
+        SLICE_WORK / volume(&kernel.parallel) as u64 / gpu::operations(kernel).max(1) as u64;
+    Some((turns / 2 / cost).min(affordable.min(SLICE as u64) as usize).max(1))
 }
 
 /// A scan over whole slices of `turns`, each a scan itself, and one more over what is left.
@@ -174,7 +236,12 @@ fn scan_in_slices(
 
 /// A scan as a counted loop. Its inputs are read where they lie, and its outputs join the state
 /// and are written in place.
-fn scan_as_while(builder: &mut Builder, scan: &Scan, operands: &[Atom]) -> Result<Vec<Atom>> {
+fn scan_as_while(
+    builder: &mut Builder,
+    scan: &Scan,
+    operands: &[Atom],
+    place: &Place<'_>,
+) -> Result<Vec<Atom>> {
     let (constants, rest) = operands.split_at(scan.constants);
     let (state, inputs) = rest.split_at(scan.carries());
     let number = |n: usize| {
@@ -217,12 +284,26 @@ fn scan_as_while(builder: &mut Builder, scan: &Scan, operands: &[Atom]) -> Resul
     })?;
     let repeat =
         While { lanes: Default::default(), constants: counter, max_turns: None, condition, body };
-    Ok(builder.apply(repeat, &all)?[1..].to_vec())
+    let Some(fit) = resident::fit(&repeat, &all_dense(builder, &all), place) else {
+        return Ok(builder.apply(repeat, &all)?[1..].to_vec());
+    };
+    let bounded = While { max_turns: Some(fit.routine.turns.min(scan.length)), ..repeat };
+    let slice = |builder: &mut Builder, x: &[Atom]| Ok(builder.apply(bounded, x)?.into_vec());
+    let slices = scan.length.div_ceil(fit.routine.turns);
+    Ok(counted(builder, (&all, counter), slices, slice)?.split_off(1))
 }
 
 impl Planner<'_> {
     fn passing(&self, operand: Operand) -> Passing {
         self.plan.slots[operand.slot()?.0].1.clone()
+    }
+
+    fn stored(&self, inputs: &[Operand]) -> Vec<Stored> {
+        let stored = |&operand: &Operand| match operand {
+            Operand::Literal(scalar) => Stored::Literal(scalar),
+            Operand::Slot(slot) => Stored::Slot(slot, self.ty(slot).clone(), self.passing(operand)),
+        };
+        inputs.iter().map(stored).collect()
     }
 
     /// The kernel for a loop, if it is to be one.
@@ -232,16 +313,27 @@ impl Planner<'_> {
         inputs: &[Operand],
         outputs: &[Slot],
     ) -> Option<Kernel> {
-        let stored = |&operand: &Operand| match operand {
-            Operand::Literal(scalar) => Stored::Literal(scalar),
-            Operand::Slot(slot) => Stored::Slot(slot, self.ty(slot).clone(), self.passing(operand)),
-        };
         let limits = self.place.target.limits();
         let is_unbounded =
             matches!(primitive, Primitive::While(repeat) if repeat.max_turns.is_none());
-        let stored: Vec<Stored> = inputs.iter().map(stored).collect();
-        (!is_unbounded || limits.turns.is_none())
-            .then(|| recurrence::kernel(primitive, &stored, outputs, &limits))?
+        // A slice that was cut for a workgroup may be too long for one invocation.
+        let is_short = |kernel: &Kernel| match (primitive, slice(kernel, self.place)) {
+            (Primitive::While(repeat), Some(turns)) => repeat.max_turns < Some(2 * turns),
+            _ => true,
+        };
+        (!is_unbounded || limits.turns.is_none()).then(|| {
+            recurrence::kernel(primitive, &self.stored(inputs), outputs, &limits).filter(is_short)
+        })?
+    }
+
+    /// A slice of a loop as one launch, if it is to be one.
+    pub(super) fn slice_in_workgroup(&self, repeat: &While, inputs: &[Operand]) -> Option<Fit> {
+        let (turns, mut fit) =
+            (repeat.max_turns?, resident::fit(repeat, &self.stored(inputs), self.place)?);
+        // The slice was cut for dense operands, with half of the device's bound to spare.
+        let is_short = 2 * turns <= 3 * fit.routine.turns;
+        fit.routine.turns = turns;
+        is_short.then_some(fit)
     }
 
     pub(super) fn branches(&self, branches: &[Graph], inputs: &[Operand]) -> Result<Action> {
@@ -254,34 +346,61 @@ impl Planner<'_> {
         ))
     }
 
-    /// A part of the state stays a scalar of the host if it starts as one and the body keeps it so,
-    /// as a counter does. The rest is dense.
     pub(super) fn repeat(&self, repeat: &While, inputs: &[Operand]) -> Result<Action> {
-        let mut passing: Vec<Passing> = inputs.iter().map(|&x| self.passing(x)).collect();
-        let types = repeat.body.output_types();
-        let mut previous: Option<Plan> = None;
-        let body = loop {
-            let mut has_changed = previous.is_none();
-            for (part, (passing, ty)) in
-                passing[repeat.constants..].iter_mut().zip(&types).enumerate()
-            {
-                let becomes_array =
-                    previous.as_ref().is_some_and(|body| body.is_array(body.outputs[part]));
-                has_changed |= becomes_array && passing.is_none();
-                *passing = (becomes_array || passing.is_some()).then(|| Layout::dense(&ty.shape));
-            }
-            if !has_changed {
-                break previous.context("the body has been planned")?;
-            }
-            previous = Some(schedule(&repeat.body, &passing, self.place)?);
+        let passing: Vec<Passing> = inputs.iter().map(|&x| self.passing(x)).collect();
+        let mut plans = plan_loop(repeat, passing.clone(), self.place)?;
+        // Keeping the old state for a mask would make a copy of every update in place.
+        let updates =
+            |x: &Equation| matches!(x.primitive, Primitive::Scatter(_) | Primitive::Cond(_));
+        let is_cheap = |graph: &Graph| {
+            resident::work(graph).is_some_and(|n| n <= CHEAP_TURN) && graph.find(&updates).is_none()
         };
-        let condition = schedule(&repeat.condition, &passing, self.place)?;
-        let mut plans = Box::new([condition, body]);
+        if matches!(self.place.target, Target::Gpu(_))
+            && plans[0].is_array(plans[0].outputs[0])
+            && repeat.max_turns.is_none()
+            && [&repeat.condition, &repeat.body].into_iter().all(is_cheap)
+        {
+            // The masks make arrays of the host's scalars, whose types the device may lack.
+            plans = plan_loop(&running_ahead(repeat)?, passing, self.place).unwrap_or(plans);
+        }
         // The constants stay for the next turn.
-        for Plan { inputs, steps, .. } in plans.iter_mut() {
+        for Plan { inputs, steps, .. } in &mut plans {
             let constants: FxHashSet<_> = inputs[..repeat.constants].iter().collect();
             steps.iter_mut().for_each(|step| step.release.retain(|slot| !constants.contains(slot)));
         }
-        Ok(Action::While { constants: repeat.constants, max_turns: repeat.max_turns, plans })
+        // A slice tests the condition itself.
+        let is_slice =
+            |x: &Equation| matches!(&x.primitive, Primitive::While(x) if x.max_turns.is_some());
+        Ok(Action::While {
+            constants: repeat.constants,
+            turns: (usize::from(repeat.body.equations().iter().any(is_slice)), repeat.max_turns),
+            plans: Box::new(plans),
+        })
     }
+}
+
+/// The plans of the condition and the body. A part of the state stays a scalar of the host if it
+/// starts as one and the body keeps it so, as a counter does. The rest is dense.
+pub(super) fn plan_loop(
+    repeat: &While,
+    mut passing: Vec<Passing>,
+    place: &Place<'_>,
+) -> Result<[Plan; 2]> {
+    let types = repeat.body.output_types();
+    let mut previous: Option<Plan> = None;
+    let body = loop {
+        let mut has_changed = previous.is_none();
+        for (part, (passing, ty)) in passing[repeat.constants..].iter_mut().zip(&types).enumerate()
+        {
+            let becomes_array =
+                previous.as_ref().is_some_and(|body| body.is_array(body.outputs[part]));
+            has_changed |= becomes_array && passing.is_none();
+            *passing = (becomes_array || passing.is_some()).then(|| Layout::dense(&ty.shape));
+        }
+        if !has_changed {
+            break previous.context("the body has been planned")?;
+        }
+        previous = Some(schedule(&repeat.body, &passing, place)?);
+    };
+    Ok([schedule(&repeat.condition, &passing, place)?, body])
 }

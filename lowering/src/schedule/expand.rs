@@ -5,7 +5,7 @@ use traxis_primitives::ops::Fold;
 use traxis_primitives::{Atom, Atoms, Builder, Graph, Primitive, Source};
 
 use super::{Place, control, prefix, private_scatter, sorted_scatter, window_update};
-use crate::routines::{dot, order};
+use crate::routines::{dot, order, running};
 
 /// `graph` with only primitives that are fused into kernels or planned as steps. The graphs nested
 /// in it are expanded when they are scheduled.
@@ -56,6 +56,12 @@ fn rule(
         Primitive::Order(op) => order::expand(builder, op, operands, &place.target),
         Primitive::Cond(_) | Primitive::While(_) | Primitive::Scan(_) => {
             control::rule(builder, primitive, operands, place)
+        }
+        Primitive::Cumulative(op)
+            if !place.is_in_kernel
+                && running::takes(op, &builder.type_of(operands[0]), &place.target) =>
+        {
+            running::expand(builder, *op, operands[0])
         }
         Primitive::Cumulative(op) => {
             Ok(Some(vec![prefix::cumulative(builder, *op, operands[0], &place.target.limits())?]))

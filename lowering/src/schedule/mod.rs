@@ -13,7 +13,9 @@ mod fusion;
 mod prefix;
 mod private_scatter;
 mod recurrence;
+mod resident;
 mod sorted_scatter;
+mod totals;
 mod window_update;
 
 use anyhow::{Result, anyhow, bail};
@@ -25,7 +27,7 @@ use crate::kernel::{Kernel, Slot};
 use crate::launch::{Arguments, Binding, Body, Entry};
 use crate::layout::{Layout, Passing};
 use crate::plan::{Action, Operand, Plan, Step};
-use crate::routines::{Routine, dot, order};
+use crate::routines::{Routine, dot, order, running};
 use crate::runtime::{Buffer, Device, Sharding, Spread};
 use crate::target::Target;
 use analysis::Analysis;
@@ -134,15 +136,29 @@ impl Planner<'_> {
 
     /// Launches `routine` on these arrays. A slot may be the output of several launches.
     pub fn routine(&mut self, routine: Routine, inputs: &[Slot], outputs: &[Slot]) -> Result<()> {
-        let buffers = inputs.iter().chain(outputs).map(|&slot| self.binding(slot)).collect();
+        self.routine_with(routine, (inputs, &[]), outputs)
+    }
+
+    /// [`Self::routine`], for one that takes scalars too.
+    fn routine_with(
+        &mut self,
+        routine: Routine,
+        (inputs, scalars): (&[Slot], &[Slot]),
+        outputs: &[Slot],
+    ) -> Result<()> {
         let body = Body::Routine(routine);
-        let entry =
-            Entry { body: body.clone(), buffers, inputs: inputs.len(), scalars: Vec::new() };
-        self.push_launch(
-            body,
-            entry,
-            Arguments { inputs: inputs.into(), outputs: outputs.into(), scalars: Vec::new() },
-        )
+        let entry = Entry {
+            body: body.clone(),
+            buffers: inputs.iter().chain(outputs).map(|&slot| self.binding(slot)).collect(),
+            inputs: inputs.len(),
+            scalars: scalars.iter().map(|&slot| self.ty(slot).dtype).collect(),
+        };
+        let (inputs, outputs, scalars) = (inputs.into(), outputs.into(), scalars.into());
+        self.push_launch(body, entry, Arguments { inputs, outputs, scalars })
+    }
+
+    fn push(&mut self, action: Action, inputs: Vec<Operand>, outputs: Vec<Slot>) {
+        self.plan.steps.push(Step { action, inputs, outputs, release: Vec::new() });
     }
 
     fn push_launch(&mut self, body: Body, entry: Entry, arguments: Arguments) -> Result<()> {
@@ -157,12 +173,7 @@ impl Planner<'_> {
             .map(|&slot| Operand::Slot(slot))
             .collect();
         let (outputs, entry) = (arguments.outputs.clone(), self.plan.entries.insert_full(entry).0);
-        self.plan.steps.push(Step {
-            action: Action::Launch { body, entry, arguments },
-            inputs,
-            outputs,
-            release: Vec::new(),
-        });
+        self.push(Action::Launch { body, entry, arguments }, inputs, outputs);
         Ok(())
     }
 
@@ -195,6 +206,11 @@ impl Planner<'_> {
         }
         let action = match &equation.primitive {
             Primitive::Cond(cond) => self.branches(&cond.branches, &inputs)?,
+            Primitive::While(repeat)
+                if let Some(fit) = self.slice_in_workgroup(repeat, &inputs) =>
+            {
+                return self.resident(fit, &inputs, &outputs);
+            }
             Primitive::While(repeat) if repeat.lanes.is_empty() => self.repeat(repeat, &inputs)?,
             // A checkpoint's backward part is a plan of its own: the only branch of a `cond`.
             Primitive::Custom(custom) => {
@@ -206,6 +222,9 @@ impl Planner<'_> {
             _ if self.plan.slots[outputs[0].0].0.size() == 0 => Action::Empty,
             Primitive::Dot(op) => return dot::plan(self, op, &inputs, &outputs),
             Primitive::Order(op) => return order::plan(self, op, &inputs, outputs[0]),
+            Primitive::Cumulative(op) if let Some(x) = inputs[0].slot() => {
+                return running::plan(self, *op, x, outputs[0]);
+            }
             Primitive::Constant(tensor) => {
                 Action::Constant(Buffer::from_tensor(tensor, Device::cpu())?)
             }
@@ -221,7 +240,7 @@ impl Planner<'_> {
             Action::Overwrite => inputs[..1].to_vec(),
             _ => inputs,
         };
-        self.plan.steps.push(Step { action, inputs, outputs, release: Vec::new() });
+        self.push(action, inputs, outputs);
         Ok(())
     }
 
@@ -251,6 +270,7 @@ impl Planner<'_> {
 
     /// The plan, with each slot released after its last use.
     fn finish(mut self) -> Plan {
+        dot::fuse_epilogues(&mut self.plan);
         let slots =
             |operands: &[Operand]| operands.iter().filter_map(|x| x.slot()).collect::<Vec<_>>();
         let mut is_live = vec![false; self.plan.slots.len()];

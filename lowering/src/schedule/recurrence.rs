@@ -28,6 +28,8 @@ const MAX_DEPTH: usize = 300;
 const FEW_LANES_STEPS: usize = 256;
 const MANY_LANES_STEPS: usize = 4096;
 const MANY_LANES: usize = 64;
+/// With few lanes, a GPU shares a longer reduction than this among a workgroup.
+const ONE_THREAD_COUNT: usize = 8;
 /// The turns assumed of a loop whose length is not known.
 const TYPICAL_TURNS: usize = 64;
 
@@ -124,6 +126,8 @@ struct Evaluator<'a> {
     /// How often the current place runs in a turn, and the steps that are still to spare.
     repeats: usize,
     steps: usize,
+    /// The most elements of one reduction.
+    longest: usize,
     may_nest: bool,
     has_failed: bool,
 }
@@ -155,11 +159,8 @@ fn attempt(
 ) -> Option<Kernel> {
     let shape = [repeat.lanes, inner].concat();
     let axes: Vec<Axis> = shape.iter().zip(0..).map(|(&size, id)| Axis { id, size }).collect();
-    let steps = if shape.iter().product::<usize>() < MANY_LANES {
-        FEW_LANES_STEPS
-    } else {
-        MANY_LANES_STEPS
-    };
+    let is_few = shape.iter().product::<usize>() < MANY_LANES;
+    let steps = if is_few { FEW_LANES_STEPS } else { MANY_LANES_STEPS };
     let mut evaluator = Evaluator {
         nodes: Vec::new(),
         frames: Vec::new(),
@@ -169,6 +170,7 @@ fn attempt(
         depth: 0,
         repeats: 1,
         steps: steps.min(limits.nested),
+        longest: if is_few && !limits.walks_rows { ONE_THREAD_COUNT } else { usize::MAX },
         may_nest: limits.turns.is_none(),
         has_failed: shape.contains(&0),
     };
@@ -471,7 +473,7 @@ impl Site for Evaluator<'_> {
 
     fn enter(&mut self, sweep: &Sweep, _: &[Index], _: usize) -> Indices {
         self.repeats = self.repeats.saturating_mul(sweep.count());
-        self.has_failed |= self.repeats > self.steps;
+        self.has_failed |= self.repeats > self.steps || sweep.count() > self.longest;
         self.steps = self.steps.saturating_sub(self.repeats);
         sweep.axes.iter().map(|&axis| self.axis(sweep.shape[axis]).into()).collect()
     }

@@ -1,20 +1,26 @@
 //! A scatter with many updates that might meet, for devices where serial work is slow.
 //!
-//! The updates are sorted by target, stably, and each run of equal targets is combined by a
-//! segmented scan. Its last element then updates the array alone. No atomics are involved, so a
-//! float sum has the same bits on every run, and of duplicate writes the last wins.
+//! It becomes a scatter in which none meet. If targets are few, each gets its [total](super::totals).
+//! Otherwise the updates are sorted by target, stably, and each run of equal targets is combined by
+//! a segmented scan, whose last element updates the array alone. No atomics are involved, so a float
+//! sum has the same bits on every run, and of duplicate writes the last wins.
 
 use anyhow::{Result, ensure};
 use traxis_primitives::ops::{
-    Assemble, BinaryOp, CompareOp, Coordinate, Gather, Monoid, Movement, Padding, Scatter, Span,
+    Assemble, BinaryOp, CompareOp, Coordinate, Monoid, Movement, Padding, Scatter, Span,
 };
 use traxis_primitives::{Atom, Builder, DType, Positions, Scalar, Shape, Type};
 
 use super::prefix::{Emit, Prefix};
+use super::totals::{Totals, take};
 use crate::target::Limits;
 
 /// Up to this many updates that might meet are applied one after another.
 const SERIAL: usize = 128;
+/// Sorting takes as long as this many masked terms for each key, and this many for its launches.
+const SORT_TERMS: (usize, usize) = (256, 1 << 20);
+/// A segmented scan takes as long as this many for each update.
+const SCAN_TERMS: usize = 16;
 
 /// Stands for a target that is out of range.
 const NOWHERE: i32 = -1;
@@ -58,43 +64,10 @@ pub(super) fn rule(
     };
     let targets = flat_targets(builder, scatter, operands, &types)?;
     let (targets, updates) = (line_up(builder, targets)?, line_up(builder, operands[1])?);
-    let (keys, lined) = (builder.type_of(targets).shape, builder.type_of(updates).shape);
-    let positions = builder.iota(DType::I32, &keys, 0)?;
-    let sorted = builder.sort_by_keys(&[targets, positions], 1, 0)?;
-    let coordinates =
-        [Coordinate::Index].into_iter().chain((1..lined.len()).map(Coordinate::Along)).collect();
-    let (targets, mut updates) = (
-        sorted[0],
-        builder.single(Gather { coordinates, space: lined.clone() }, &[updates, sorted[1]])?,
-    );
-
-    // Whether each target differs from the next, or from the one before.
-    let (earlier, later) = (
-        builder.slice_axis(targets, 0, Span::new(0, count - 1))?,
-        builder.slice_axis(targets, 0, Span::new(1, count - 1))?,
-    );
-    let changes = builder.compare(CompareOp::Ne, earlier, later)?;
-    let edges = |builder: &mut Builder, low| {
-        let mut padding = vec![Padding::default(); keys.len()];
-        padding[0] = Padding { low, high: 1 - low, interior: 0 };
-        builder.single(Assemble::Pad(padding), &[changes, Scalar::from(true).into()])
-    };
-    if let Some(op) = scatter.op {
-        let starts = edges(builder, 1)?;
-        let (starts, wide) = (
-            builder.stretch(starts, &lined)?,
-            builder.convert(updates, array.dtype.accumulator())?,
-        );
-        let monoid = segmented(builder, op, array.dtype.accumulator())?;
-        let totals = Prefix { monoid: &monoid, axis: 0, reverse: false, limits }.run(
-            builder,
-            &[starts, wide],
-            Emit::Inclusive,
-        )?;
-        updates = builder.convert(totals[1], array.dtype)?;
-    }
-    let ends = edges(builder, 0)?;
-    let mut target = builder.select(ends, targets, Scalar::from(NOWHERE).into())?;
+    let indexed = scatter.coordinates.iter().zip(&array.shape).filter(|(x, _)| x.is_indexed());
+    let places = indexed.map(|(_, extent)| extent).product();
+    let (mut target, updates) = apart(builder, scatter.op, [targets, updates], places, limits)?;
+    let updates = builder.convert(updates, array.dtype)?;
     let is_somewhere = builder.compare(CompareOp::Ge, target, number(0))?;
 
     let (mut coordinates, mut indices) = (Vec::new(), Vec::new());
@@ -113,6 +86,60 @@ pub(super) fn rule(
     }
     let unique = Scatter { coordinates, op: scatter.op, unique: true };
     builder.single(unique, &[&[operands[0], updates], &indices[..]].concat()).map(Some)
+}
+
+/// Targets among `places` that are distinct or [`NOWHERE`], and updates that do to them what all of
+/// these would.
+fn apart(
+    builder: &mut Builder,
+    op: Option<BinaryOp>,
+    [targets, mut updates]: [Atom; 2],
+    places: usize,
+    limits: &Limits,
+) -> Result<(Atom, Atom)> {
+    let (keys, lined) = (builder.type_of(targets), builder.type_of(updates));
+    let (count, dtype) = (keys.shape[0], lined.dtype.accumulator());
+    let totals = op.map(|op| Totals { op, identity: identity(op, dtype), targets: places });
+    let every = |builder: &mut Builder| {
+        builder.iota(DType::I32, &keys.without_axis(0).with_axis(0, places).shape, 0)
+    };
+    if let Some(totals) = &totals {
+        updates = builder.convert(updates, dtype)?;
+        if places.saturating_mul(lined.size()) <= SORT_TERMS.0 * keys.size() + SORT_TERMS.1 {
+            return Ok((every(builder)?, totals.by_comparing(builder, targets, updates)?));
+        }
+    }
+    let positions = builder.iota(DType::I32, &keys.shape, 0)?;
+    // Narrow keys have fewer digits to sort by.
+    let narrowest = [DType::I8, DType::I16].into_iter().find(|dtype| dtype.holds(places as i128));
+    let narrow = builder.convert(targets, narrowest.unwrap_or(DType::I32))?;
+    let sorted = builder.sort_by_keys(&[narrow, positions], 1, 0)?;
+    let (targets, mut updates) =
+        (builder.convert(sorted[0], DType::I32)?, take(builder, updates, sorted[1])?);
+    if let Some(totals) = totals.filter(|_| places * Totals::looks(count) <= SCAN_TERMS * count) {
+        return Ok((every(builder)?, totals.of_sorted(builder, targets, updates)?));
+    }
+
+    // Whether each target differs from the next, or from the one before.
+    let (earlier, later) = (
+        builder.slice_axis(targets, 0, Span::new(0, count - 1))?,
+        builder.slice_axis(targets, 0, Span::new(1, count - 1))?,
+    );
+    let changes = builder.compare(CompareOp::Ne, earlier, later)?;
+    let edges = |builder: &mut Builder, low| {
+        let mut padding = vec![Padding::default(); keys.rank()];
+        padding[0] = Padding { low, high: 1 - low, interior: 0 };
+        builder.single(Assemble::Pad(padding), &[changes, Scalar::from(true).into()])
+    };
+    if let Some(op) = op {
+        let starts = edges(builder, 1)?;
+        let (starts, monoid) =
+            (builder.stretch(starts, &lined.shape)?, segmented(builder, op, dtype)?);
+        let prefix = Prefix { monoid: &monoid, axis: 0, reverse: false, limits };
+        updates = prefix.run(builder, &[starts, updates], Emit::Inclusive)?[1];
+    }
+    let ends = edges(builder, 0)?;
+    Ok((builder.select(ends, targets, Scalar::from(NOWHERE).into())?, updates))
 }
 
 /// Each update's row-major position among the array's indexed axes. It has extent 1 on the axes
@@ -157,14 +184,18 @@ fn flat_targets(
     builder.select(is_inside, flat, Scalar::from(NOWHERE).into())
 }
 
-/// `op` on (starts a segment, value) pairs: a start discards all that came before it.
-fn segmented(builder: &Builder, op: BinaryOp, dtype: DType) -> Result<Monoid> {
-    let identity = match op {
+/// The update that changes nothing, not even the sign of a zero.
+fn identity(op: BinaryOp, dtype: DType) -> Scalar {
+    match op {
         BinaryOp::Mul => Scalar::one(dtype),
         BinaryOp::Min | BinaryOp::And => Scalar::highest(dtype),
         BinaryOp::Max => Scalar::lowest(dtype),
         _ => Scalar::float(dtype, -0.0),
-    };
+    }
+}
+
+/// `op` on (starts a segment, value) pairs: a start discards all that came before it.
+fn segmented(builder: &Builder, op: BinaryOp, dtype: DType) -> Result<Monoid> {
     let combine = builder.nested(
         [DType::Bool, dtype, DType::Bool, dtype].map(Type::scalar),
         |builder, x| {
@@ -172,5 +203,5 @@ fn segmented(builder: &Builder, op: BinaryOp, dtype: DType) -> Result<Monoid> {
             Ok(vec![builder.binary(BinaryOp::Or, x[0], x[2])?, builder.select(x[2], x[3], joined)?])
         },
     )?;
-    Ok(Monoid { combine, identity: vec![false.into(), identity] })
+    Ok(Monoid { combine, identity: vec![false.into(), identity(op, dtype)] })
 }

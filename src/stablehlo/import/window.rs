@@ -54,6 +54,12 @@ impl Window {
         })
     }
 
+    /// Whether no element lies in two windows.
+    fn is_disjoint(&self) -> bool {
+        let reach = |at: usize| self.sizes[at].saturating_sub(1).saturating_mul(self.dilations[at]);
+        (0..self.sizes.len()).all(|at| reach(at) < self.strides[at])
+    }
+
     /// The axes within a window, for one that slides along every axis.
     fn inner_axes(&self) -> Vec<usize> {
         (self.sizes.len()..2 * self.sizes.len()).collect()
@@ -129,7 +135,11 @@ impl Site<'_> {
         let base = builder.full(&[ty.size()], initial)?;
         let result = match update_op(&update) {
             Some(op) => {
-                let scatter = Scatter { coordinates: vec![Coordinate::Index], op, unique: false };
+                let scatter = Scatter {
+                    coordinates: vec![Coordinate::Index],
+                    op,
+                    unique: window.is_disjoint(),
+                };
                 builder.single(scatter, &[base, updates, targets])?
             }
             None => scatter_in_turn(builder, &update, &[base], &[updates], targets)?[0],

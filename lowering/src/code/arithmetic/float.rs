@@ -56,13 +56,24 @@ fn ieee_extreme<'a>(op: BinaryOp, x: Val<'a>, y: Val<'a>) -> Val<'a> {
     bits.bitcast(x.dtype())
 }
 
-/// Floats order as signed integers do, except that two negative ones order backwards.
 fn bitwise_extreme<'a>(op: BinaryOp, x: Val<'a>, y: Val<'a>) -> Val<'a> {
-    let (a, b) = (x.signed(), y.signed());
+    let bits = extreme_bits(op, x.signed(), y.signed());
+    bits.unless(x.is_nan() | y.is_nan(), x.like(f64::NAN).signed()).bitcast(x.dtype())
+}
+
+/// The `min` or `max` of `x` and `best`, which is an earlier result of this or is not NaN. A NaN
+/// gets the sign with which it beats every number, so `best` needs no test.
+pub(crate) fn running_extreme<'a>(op: BinaryOp, best: Val<'a>, x: Val<'a>) -> Val<'a> {
+    let nan = x.like(f64::NAN).signed();
+    let nan = if op == BinaryOp::Min { nan | x.like(-0.0).signed() } else { nan };
+    extreme_bits(op, best.signed(), x.signed().unless(x.is_nan(), nan)).bitcast(x.dtype())
+}
+
+/// Floats order as signed integers do, except that two negative ones order backwards.
+fn extreme_bits<'a>(op: BinaryOp, a: Val<'a>, b: Val<'a>) -> Val<'a> {
     let (best, worst) =
         if op == BinaryOp::Min { (a.min(b), a.max(b)) } else { (a.max(b), a.min(b)) };
-    let bits = best.unless((a & b).lt(0), worst);
-    bits.unless(x.is_nan() | y.is_nan(), x.like(f64::NAN).signed()).bitcast(x.dtype())
+    best.unless((a & b).lt(0), worst)
 }
 
 /// The exact remainder, by long division on the significands, eight bits to a turn.

@@ -116,7 +116,9 @@ impl<'a> Translator<'a> {
                     self.builder.ins().jump(after, &[]);
                     self.builder.switch_to_block(after);
                 }
-                Statement::Barrier => unreachable!("the CPU has no workgroups"),
+                Statement::Barrier | Statement::Increment(_) => {
+                    unreachable!("the CPU has no workgroups")
+                }
             }
         }
     }

@@ -119,7 +119,9 @@ impl<'a> Selector<'a> {
                     let done = self.program.close(Kind::Jump, Nopd, &[]);
                     self.join(&[done, skipped], Vec::new());
                 }
-                Statement::Barrier => unreachable!("the CPU has no workgroups"),
+                Statement::Barrier | Statement::Increment(_) => {
+                    unreachable!("the CPU has no workgroups")
+                }
             }
         }
     }

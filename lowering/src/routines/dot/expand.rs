@@ -4,7 +4,7 @@ use anyhow::Result;
 use traxis_primitives::ops::{BinaryOp, Dot, Movement, ReduceOp, Span};
 use traxis_primitives::{Atom, Builder, DType, Positions, Shape};
 
-use super::{Extents, gpu};
+use super::{Extents, tiling};
 use crate::kernel::SHARING;
 use crate::target::Target;
 
@@ -57,6 +57,7 @@ fn fuses(Extents { batch, rows, columns, depth }: Extents, dtype: DType, target:
                     || narrow * depth <= 32
                     || products <= 1024
             }
+            Target::Gpu(profile) if profile.is_one_workgroup => true,
             Target::Gpu(_) => narrow <= 4 || depth <= 8 || area <= 64 || products <= 4096,
         }
 }
@@ -65,13 +66,15 @@ fn fuses(Extents { batch, rows, columns, depth }: Extents, dtype: DType, target:
 /// few to keep the device busy.
 fn chunks(extents: Extents, dtype: DType, target: &Target) -> usize {
     let Extents { batch, rows, columns, depth } = extents;
-    let (tasks, wanted, least_depth) = match target {
-        Target::Cpu => (batch * rows.div_ceil(64) * columns.div_ceil(64), 16, 4096),
-        Target::Gpu(_) => (gpu::workgroups(extents, dtype), gpu::BUSY, 256),
+    let to_fill = match target {
+        Target::Cpu => {
+            let tasks = batch * rows.div_ceil(64) * columns.div_ceil(64);
+            // A power of two is the likeliest to leave no remainder.
+            1 << (16 / tasks).min(depth / 4096).max(1).ilog2()
+        }
+        Target::Gpu(_) => tiling::chunks(extents, dtype),
     };
-    let to_fill = (wanted / tasks).min(depth / least_depth);
-    // A power of two is the likeliest to leave no remainder.
-    (1 << to_fill.max(1).ilog2()).max(depth.div_ceil(MAX_DEPTH))
+    to_fill.max(depth.div_ceil(MAX_DEPTH))
 }
 
 /// Both operands stretched over the result's axes and the contracted ones, multiplied and summed.

@@ -6,9 +6,11 @@
 
 #[cfg(feature = "cpu-jit")]
 mod cpu;
+mod epilogue;
 mod expand;
 mod gpu;
 mod orient;
+mod tiling;
 
 use std::fmt;
 
@@ -16,6 +18,7 @@ use anyhow::Result;
 use smallvec::SmallVec;
 use traxis_primitives::ops::Dot;
 
+pub(crate) use epilogue::fuse_epilogues;
 pub(crate) use expand::expand;
 pub(crate) use orient::orient;
 
@@ -79,6 +82,7 @@ impl Factor {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Matmul {
     factors: [Factor; 2],
+    epilogue: Option<Box<epilogue::Epilogue>>,
 }
 
 /// The extents of a batch of matrix products.
@@ -115,13 +119,14 @@ pub(crate) fn plan(
             .map(|axes| Walk::new(axes.iter().map(|&axis| (shape[axis], layout.strides[axis]))));
         Factor { batch, free, depth }
     });
-    planner.routine(Routine::Matmul(Matmul { factors }), &inputs, outputs)
+    planner.routine(Routine::Matmul(Matmul { factors, epilogue: None }), &inputs, outputs)
 }
 
 impl fmt::Display for Matmul {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Extents { batch, rows, columns, depth } = self.extents();
-        write!(f, "matmul[batch={batch} rows={rows} columns={columns} depth={depth}]")
+        write!(f, "matmul[batch={batch} rows={rows} columns={columns} depth={depth}]")?;
+        self.epilogue.iter().try_for_each(|_| f.write_str(" with epilogue"))
     }
 }
 
@@ -131,7 +136,7 @@ impl Algorithm for Matmul {
         Ok(cpu::routine(self, entry.buffers[0].dtype))
     }
 
-    fn on_gpu(&self, entry: &Entry, _: &Profile) -> Shader {
-        gpu::shader(self, entry)
+    fn on_gpu(&self, entry: &Entry, profile: &Profile) -> Shader {
+        gpu::shader(self, entry, profile)
     }
 }

@@ -43,11 +43,11 @@ pub(crate) fn expand(
     let (ty, axis) = (builder.type_of(operands[0]), order.axis());
     let (length, outer) = (ty.shape[axis], ty.shape[..axis].iter().product::<usize>());
     let is_trivial = length <= 1 || ty.size() == 0;
-    let is_word = operands.len() == 1 && ty.dtype == word_dtype(ty.dtype);
+    let is_word = operands.len() == 1 && ty.dtype == word_dtype(ty.dtype, target);
     let has_network = matches!(target, Target::Cpu) && length <= NETWORK;
     // Short columns stay in place, since the CPU sorts neighbouring ones in the lanes of a vector.
     let place = usize::from(!(has_network && outer == 1 && ty.size() > length));
-    let mut rows = Rows { builder, axis, length };
+    let mut rows = Rows { builder, axis, length, target };
     Ok(Some(match order {
         Order::Sort(_) if is_trivial => operands.to_vec(),
         Order::Argsort(_, count) if is_trivial || *count == 0 => {
@@ -76,9 +76,10 @@ fn is_whole(ty: &Type, operands: &[Atom]) -> bool {
     operands.len() == 1 && !ty.dtype.is_float()
 }
 
-/// The type of the words that stand for keys of `dtype`.
-fn word_dtype(dtype: DType) -> DType {
-    let word = if dtype.size() == 8 { DType::U64 } else { DType::U32 };
+/// The type of the words that stand for keys of `dtype`. On a GPU, narrow ones have fewer digits.
+fn word_dtype(dtype: DType, target: &Target) -> DType {
+    let is_narrow = matches!(target, Target::Cpu) && dtype.size() < 4;
+    let word = if is_narrow { DType::U32 } else { dtype.unsigned() };
     if dtype.is_signed() { word.signed() } else { word }
 }
 
@@ -87,6 +88,7 @@ struct Rows<'a> {
     builder: &'a mut Builder,
     axis: usize,
     length: usize,
+    target: &'a Target,
 }
 
 impl Rows<'_> {
@@ -109,7 +111,7 @@ impl Rows<'_> {
     fn word(&mut self, x: Atom) -> Result<Atom> {
         let (dtype, builder) = (self.builder.type_of(x).dtype, &mut *self.builder);
         if !dtype.is_float() {
-            return builder.convert(x, word_dtype(dtype));
+            return builder.convert(x, word_dtype(dtype, self.target));
         }
         let constant = |bits: u64| Atom::from(Scalar::from_bits(dtype.unsigned(), bits));
         let bits = builder.single(Elementwise::Bitcast(dtype.unsigned()), &[x])?;
@@ -123,7 +125,7 @@ impl Rows<'_> {
         let infinity = constant(Scalar::highest(dtype).bits());
         let is_nan = builder.compare(CompareOp::Gt, size, infinity)?;
         let ordered = builder.select(is_nan, constant(u64::MAX), number)?;
-        builder.convert(ordered, word_dtype(dtype))
+        builder.convert(ordered, word_dtype(dtype, self.target))
     }
 
     /// The first `count` indices in the order of `sort`, from only the operands that decide it.

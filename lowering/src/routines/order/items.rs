@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 use traxis_primitives::DType;
 
 use super::{Item, SortPass};
-use crate::code::{Address, Input, Memory, Val, arithmetic, storage_dtype};
+use crate::code::{Address, Memory, Val, arithmetic, storage_dtype};
 use crate::launch::Entry;
 
 /// The word, the index, or both.
@@ -37,15 +37,12 @@ impl<'a> Row<'a> {
     fn address(self, buffer: usize, position: Val<'a>) -> Address {
         let (code, binding) = (position.code, self.entry.buffers[buffer]);
         let strides = self.pass.strides[buffer];
-        let mut start = self.index * strides.row as i64;
-        if code.machine.aligned_vectors && binding.shifted {
-            start = start + code.input(Input::Offset(buffer), code.machine.index);
-        }
+        let start = self.index * strides.row as i64 + self.entry.start(code, buffer);
         (start + position * strides.step as i64)
             .within(Memory::Buffer(buffer), storage_dtype(binding.dtype))
     }
 
-    fn read(self, buffer: usize, position: Val<'a>) -> Val<'a> {
+    pub fn read(self, buffer: usize, position: Val<'a>) -> Val<'a> {
         let stored = position.code.load_input(self.address(buffer, position), 1);
         stored.decode(self.entry.buffers[buffer].dtype)
     }
@@ -55,7 +52,9 @@ impl<'a> Row<'a> {
         let position = position.min(self.pass.length - 1).max(0);
         let last = match self.pass.run {
             1 if self.pass.item != Item::Word => position.cast(DType::I32),
-            _ => self.read(self.entry.inputs - 1, position),
+            _ => {
+                self.read(self.entry.inputs - 1 - usize::from(self.pass.digit.is_some()), position)
+            }
         };
         match self.pass.item {
             Item::IndexedWord => smallvec![self.read(0, position), last],
@@ -96,15 +95,21 @@ impl<'a> Row<'a> {
         Runs { start, middle: (start + run).min(length), end: (start + merged).min(length) }
     }
 
-    /// How far into the first of `runs` their merge has got when it reaches `position`. The first
-    /// run wins ties.
+    /// [`Runs::split`], for runs of this row.
     pub fn split(self, runs: &Runs<'a>, position: Val<'a>) -> Val<'a> {
-        let Runs { start, middle, end } = *runs;
+        runs.split(position, |b, a| self.less(&self.load(b), &self.load(a)))
+    }
+}
+
+impl<'a> Runs<'a> {
+    /// How far into the first run their merge has got when it reaches `position`, given whether
+    /// the item at one place is `less` than that at another. The first run wins ties.
+    pub fn split(&self, position: Val<'a>, less: impl Fn(Val<'a>, Val<'a>) -> Val<'a>) -> Val<'a> {
+        let Runs { start, middle, end } = *self;
         let (low, high) = (start.max(position - (end - middle)), position.min(middle));
         let bounds = position.code.repeat(low.lt(high), &[low, high], |bounds| {
             let guess = (bounds[0] + bounds[1]) >> 1;
-            let rival = self.load(middle + (position - guess) - 1);
-            let is_too_far = self.less(&rival, &self.load(guess));
+            let is_too_far = less(middle + (position - guess) - 1, guess);
             let next = select(is_too_far, &[bounds[0], guess], &[guess + 1, bounds[1]]);
             (next.to_vec(), next[0].lt(next[1]))
         });

@@ -1,15 +1,18 @@
 //! Sorting and selection.
 //!
-//! [`expand`] leaves matrices of *words*, integers of 32 or 64 bits, or of a comparator's operands. The CPU sorts words
-//! in one launch of Rust code. Everything else is a merge sort in generated code, with a launch for
-//! each doubling of the sorted runs. Comparators move indices only, and read operands through them.
+//! [`expand`] leaves matrices of *words*, which are integers, or of a comparator's operands. The CPU
+//! sorts words of 32 or 64 bits in one launch of Rust code, and a GPU sorts long rows of them by
+//! [`digits`]. Everything else is a merge sort in generated code, with a launch for each doubling of
+//! the sorted runs. Comparators move indices only, and read operands through them.
 
+mod digits;
 mod expand;
 mod items;
 #[cfg(feature = "cpu-jit")]
 mod merge;
 #[cfg(feature = "cpu-jit")]
 mod native;
+mod paths;
 #[cfg(feature = "cpu-jit")]
 mod radix;
 mod tiles;
@@ -68,6 +71,11 @@ pub(crate) struct SortPass {
     run: usize,
     /// The length of the sorted runs that it leaves.
     merged: usize,
+    /// The items that a workgroup of a GPU holds.
+    tile: usize,
+    /// If the sort is by digits and not by merging, what this launch does. `run` then tells only
+    /// whether it is of the first digit.
+    digit: Option<digits::Digit>,
     /// Of each buffer.
     strides: Vec<Strides>,
 }
@@ -90,31 +98,52 @@ pub(crate) fn plan(
         _ => (Item::Word, vec![ty.dtype]),
     };
     let compared = if order.comparator().is_some() { &operands[..] } else { &[] };
-    let mut merged = match &planner.place.target {
-        Target::Cpu if compared.is_empty() => length,
-        Target::Cpu => 2,
+    let (tile, mut merged) = match &planner.place.target {
+        Target::Cpu if compared.is_empty() => (0, length),
+        Target::Cpu => (0, 2),
         Target::Gpu(profile) => {
             check_gpu(order, &ty, profile)?;
-            tiles::tile(&item, ty.dtype, length).min(length.next_power_of_two())
+            let tile = tiles::tile(&item, ty.dtype, profile);
+            (tile, tile.min(length.next_power_of_two()))
         }
     };
+    let whole = SortPass {
+        item,
+        rows,
+        length,
+        count: length,
+        run: 1,
+        merged,
+        tile,
+        digit: None,
+        strides: Vec::new(),
+    };
+    if tile > 0 && compared.is_empty() && digits::pays(ty.dtype, length, tile) {
+        return digits::plan(planner, &whole, &parts, operands[0], result);
+    }
     let (mut run, mut inputs) = (1, operands.clone());
     while run < length {
         let outputs = match merged < length {
             true => parts.iter().map(|&dtype| planner.temporary(ty.with_dtype(dtype))).collect(),
             false => vec![result],
         };
-        let strides = |&slot: &Slot| {
-            let strides = &planner.layout(slot).strides;
-            Strides { row: strides[1 - axis], step: strides[axis] }
-        };
-        let strides = inputs.iter().chain(&outputs).map(strides).collect();
-        let count = planner.ty(outputs[0]).shape[axis];
-        let pass = SortPass { item: item.clone(), rows, length, count, run, merged, strides };
+        let pass = SortPass { run, merged, ..whole.on(planner, axis, &inputs, &outputs) };
         planner.routine(Routine::Sort(pass), &inputs, &outputs)?;
         (run, merged, inputs) = (merged, 2 * merged, [compared, &outputs].concat());
     }
     Ok(())
+}
+
+impl SortPass {
+    /// This pass on these matrices, whose rows run along `axis`.
+    fn on(&self, planner: &Planner<'_>, axis: usize, inputs: &[Slot], outputs: &[Slot]) -> Self {
+        let strides = |&slot: &Slot| {
+            let strides = &planner.layout(slot).strides;
+            Strides { row: strides[1 - axis], step: strides[axis] }
+        };
+        let strides = inputs.iter().chain(outputs).map(strides).collect();
+        Self { count: planner.ty(outputs[0]).shape[axis], strides, ..self.clone() }
+    }
 }
 
 fn check_gpu(order: &Order, ty: &Type, profile: &Profile) -> Result<()> {
@@ -126,7 +155,7 @@ fn check_gpu(order: &Order, ty: &Type, profile: &Profile) -> Result<()> {
         "a GPU has no stable argsort by a comparator; sort an iota along with the operands"
     );
     // Two more buffers hold the indices before and after a pass.
-    let (read, limit) = (comparator.inputs().len() / 2, profile.buffers - 2);
+    let (read, limit) = (comparator.inputs().len() / 2, profile.limits().buffers - 2);
     ensure!(
         read <= limit,
         "this sort compares {read} arrays, counting the index that keeps it stable, over this \
@@ -157,8 +186,11 @@ impl Algorithm for SortPass {
         }
     }
 
-    fn on_gpu(&self, entry: &Entry, _: &Profile) -> Shader {
-        tiles::shader(self, entry)
+    fn on_gpu(&self, entry: &Entry, profile: &Profile) -> Shader {
+        match self.digit {
+            Some(digit) => digits::shader(self, digit, entry, profile),
+            None => tiles::shader(self, entry),
+        }
     }
 }
 
@@ -169,6 +201,10 @@ impl fmt::Display for SortPass {
             Item::IndexedWord => "argsort",
             Item::Index(_) => "argsort_by_comparator",
         };
-        write!(f, "{name}[runs={}..{}]", self.run, self.merged.min(self.length))
+        match self.digit {
+            Some(digits::Digit::Count(shift)) => write!(f, "count[byte={}]", shift / 8),
+            Some(digits::Digit::Move(shift)) => write!(f, "{name}[byte={}]", shift / 8),
+            None => write!(f, "{name}[runs={}..{}]", self.run, self.merged.min(self.length)),
+        }
     }
 }
