@@ -1,8 +1,6 @@
 //! What gradients cost beside their functions, in time and in memory.
 
-use std::fs;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use traxis::prelude::*;
 
 use crate::programs::{attention, mlp_loss};
@@ -38,13 +36,6 @@ const LOSSES: &[(&str, &str, Loss)] = &[
     ("scan_checkpointed", "f32[4000,1024] ~f32[1024]", |x| recurrence(x, true)),
 ];
 
-/// The most memory that this process has had since the mark was reset, in MiB. Linux only.
-fn high_water_mark() -> Result<f64> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let field = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    Ok(field.context("the kernel reports no peak memory")?.trim().parse::<f64>()? / 1024.0)
-}
-
 pub fn run(options: &Options, device: &Device) -> Result<()> {
     for &(name, types, loss) in LOSSES {
         let inputs = inputs::make(types, options.scale, device);
@@ -57,14 +48,7 @@ pub fn run(options: &Options, device: &Device) -> Result<()> {
         }
         let differentiate = || gradient.try_call(&inputs)?.iter().try_for_each(Array::wait);
         options.time(name, || function.try_call(&inputs)?.wait())?;
-        options.time(&format!("grad({name})"), differentiate)?;
-        if cfg!(target_os = "linux") && !device.is_gpu() && !options.json {
-            device.trim()?;
-            fs::write("/proc/self/clear_refs", "5")?;
-            let before = high_water_mark()?;
-            differentiate()?;
-            println!("{:24}{:12.1} MiB at its peak", "", high_water_mark()? - before);
-        }
+        options.time_and_weigh(&format!("grad({name})"), Some(device), differentiate)?;
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ mod devices;
 mod eager;
 mod gradients;
 mod inputs;
+mod memory;
 mod probes;
 mod programs;
 
@@ -51,8 +52,17 @@ struct Options {
 }
 
 impl Options {
-    /// The seconds of the first call, then the median of those after it.
     fn time(&self, name: &str, call: impl Fn() -> Result<()>) -> Result<()> {
+        self.time_and_weigh(name, None, call)
+    }
+
+    /// The seconds of the first call, the median of those after it, and its memory on `device`.
+    fn time_and_weigh(
+        &self,
+        name: &str,
+        device: Option<&Device>,
+        call: impl Fn() -> Result<()>,
+    ) -> Result<()> {
         let once = || {
             let start = Instant::now();
             call().map(|()| start.elapsed().as_secs_f64())
@@ -64,12 +74,19 @@ impl Options {
         }
         samples.sort_by(f64::total_cmp);
         let seconds = samples[samples.len() / 2];
+        let peak = device.map_or(Ok(None), |device| memory::peak(device, &call))?;
         if self.json {
+            let peak = peak.map_or(String::new(), |bytes| format!(r#", "peak_bytes": {bytes}"#));
             println!(
-                r#"{{"name": "{name}", "first_call": {first_call:e}, "seconds": {seconds:e}}}"#
+                r#"{{"name": "{name}", "first_call": {first_call:e}, "seconds": {seconds:e}{peak}}}"#
             );
         } else {
-            println!("{name:24}{:12.4} ms   first call {:9.2} ms", seconds * 1e3, first_call * 1e3);
+            let peak = peak.map_or(String::new(), |bytes| format!("   peak {:4} MiB", bytes >> 20));
+            println!(
+                "{name:24}{:12.4} ms   first call {:9.2} ms{peak}",
+                seconds * 1e3,
+                first_call * 1e3
+            );
         }
         Ok(())
     }
@@ -134,8 +151,8 @@ fn main() -> Result<()> {
         }
         check(workload, options.scale, &device)
             .with_context(|| format!("{} is wrong", workload.name))?;
-        options
-            .time(workload.name, || function.try_call(&inputs)?.iter().try_for_each(Array::wait))?;
+        let call = || function.try_call(&inputs)?.iter().try_for_each(Array::wait);
+        options.time_and_weigh(workload.name, Some(&device), call)?;
     }
     Ok(())
 }

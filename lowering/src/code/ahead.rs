@@ -10,6 +10,8 @@ use crate::kernel::{Axis, Index, Node, NodeId, Slot, volume};
 const LINE: usize = 64;
 /// How many bytes ahead to fetch, at the least.
 const DISTANCE: usize = 4096;
+/// How many turns ahead a loop fetches, at the least.
+const TURNS: usize = 8;
 /// A longer row would push the current one out of the second-level cache.
 const LONGEST_ROW: usize = 1 << 14;
 /// An operand with fewer elements is likely to be in a cache already.
@@ -45,6 +47,10 @@ impl Scope<'_> {
             let roots = if self.kept.is_empty() { loops.max_by_key(weight) } else { loops.next() };
             return Some(Ahead { roots: roots?, by: Some((next, 1)) });
         }
+        if let Some(recurrence) = kernel.recurrences().last() {
+            let roots = recurrence.next.clone();
+            return Some(Ahead { roots, by: Some((recurrence.axis, TURNS)) });
+        }
         let roots = kernel.streamed_pass().map_or(self.results(), |pass| self.elements(&pass));
         Some(Ahead { roots, by: None })
     }
@@ -60,9 +66,8 @@ impl Scope<'_> {
             Node::Load(slot, ref index, dtype) => Some((slot, index, dtype)),
             _ => None,
         });
-        // A row is written in a burst, which would wait for its lines just as long.
-        let stores =
-            kernel.stores.iter().filter(|_| !kernel.row.is_empty() && self.stream.is_none());
+        // Rows and turns are written in bursts, which would wait for their lines just as long.
+        let stores = kernel.stores.iter().filter(|_| ahead.by.is_some() && self.stream.is_none());
         for (slot, index, dtype) in
             loads.chain(stores.map(|x| (x.slot, &x.index, kernel.nodes.dtype(x.value))))
         {

@@ -254,6 +254,12 @@ impl Builder {
         self.pure(Op::Load(address), super::register_dtype(address.dtype), lanes, &[address.index])
     }
 
+    /// The same number, but nothing that is computed from it moves above this place.
+    pub fn pinned<'a>(&'a self, x: Val<'a>) -> Val<'a> {
+        let operands = [x.value, x.like(0).value].into_iter().collect();
+        self.define(Op::Apply(BinaryOp::Add.into(), operands), x.dtype(), 1, self.innermost())
+    }
+
     /// Reads memory that the kernel also writes.
     pub fn load(&self, address: Address, lanes: usize) -> Val<'_> {
         self.define(

@@ -181,7 +181,9 @@ impl<'a> Scope<'a> {
     ) -> State<'a> {
         let (code, block) = (self.code, (BLOCK / terms).max(1));
         let parts = self.elements(pass).len();
-        let is_unrolled = terms == 1 && self.kernel.unrolls(turns * state.len() / parts);
+        // A turn of wide vectors is unrolled already.
+        let copies = turns * state.len() / parts * if stride >= 8 { stride / 2 } else { 1 };
+        let is_unrolled = terms == 1 && self.kernel.unrolls(copies);
         if let Some((start, end)) = start.as_index().zip(end.as_index()).filter(|_| is_unrolled) {
             return (start..end)
                 .step_by(stride)

@@ -68,6 +68,7 @@ impl<'a> Scope<'a> {
                 initial,
                 &|turn, values| {
                     let mut scope = at(turn, &values);
+                    scope.fetch_ahead(next);
                     scope.store(&stores, scope.live);
                     scope.values(next)
                 },

@@ -8,7 +8,13 @@ use super::cranelift;
 #[cfg(target_arch = "x86_64")]
 use super::{is_wide, x86};
 use crate::code::Code;
-use crate::launch::Entry;
+
+/// How many buffers a function takes, and how many of the first are only read.
+#[derive(Clone, Copy)]
+pub(crate) struct Buffers {
+    pub count: usize,
+    pub inputs: usize,
+}
 
 pub(crate) enum Function {
     Portable(Box<cranelift::Function>),
@@ -17,12 +23,12 @@ pub(crate) enum Function {
 }
 
 impl Function {
-    pub fn compile(code: &Code, entry: &Entry) -> Result<Self> {
+    pub fn compile(code: &Code, buffers: Buffers) -> Result<Self> {
         #[cfg(target_arch = "x86_64")]
         if is_wide() {
-            return x86::Function::compile(code, entry).map(Self::Wide);
+            return x86::Function::compile(code, buffers).map(Self::Wide);
         }
-        Ok(Self::Portable(cranelift::Function::compile(code, entry)?.into()))
+        Ok(Self::Portable(cranelift::Function::compile(code, buffers)?.into()))
     }
 
     /// # Safety

@@ -4,7 +4,9 @@ use traxis_primitives::DType;
 
 use super::shape::{Piece, SQUARED_BLOCK, Shape, TILE_ROWS, Tiling};
 use super::vectors::{Vectors, register_lanes};
-use crate::code::{Ahead, Builder, Cells, Code, Input, Machine, Range, Scope, State, Val};
+use crate::code::{
+    Ahead, Builder, Cells, Code, Input, Machine, Range, Scope, StandIns, State, Val,
+};
 use crate::kernel::{Axis, AxisSet, Kernel};
 use crate::launch::Entry;
 
@@ -13,20 +15,22 @@ pub(crate) const MACHINE: Machine =
 
 pub(super) fn generate(entry: &Entry, shape: &Shape) -> Code {
     let code = Builder::new(MACHINE);
-    Generator { code: &code, entry, shape }.tasks();
+    Generator { code: &code, entry, shape, stand_ins: None }.tasks();
     code.finish()
 }
 
 #[derive(Clone, Copy)]
-struct Generator<'a> {
-    code: &'a Builder,
-    entry: &'a Entry,
-    shape: &'a Shape,
+pub(super) struct Generator<'a> {
+    pub code: &'a Builder,
+    pub entry: &'a Entry,
+    pub shape: &'a Shape,
+    pub stand_ins: Option<&'a StandIns<'a>>,
 }
 
 impl<'a> Generator<'a> {
     fn scope(self, kernel: &'a Kernel, vectors: &'a Vectors) -> Scope<'a> {
         let mut scope = Scope::new(self.code, kernel, self.entry, &vectors.lanes);
+        scope.stand_ins = self.stand_ins;
         scope.square = register_lanes();
         scope.inner_lanes = &vectors.inner;
         scope.stream = self.shape.stream(kernel);
@@ -40,7 +44,7 @@ impl<'a> Generator<'a> {
         scope
     }
 
-    fn tasks(self) {
+    pub fn tasks(self) {
         let Self { code, shape, .. } = self;
         let mut scope = self.scope(&shape.kernel, &shape.vectors);
         let Some(&axis) = shape.order.get(shape.cut) else { return scope.finish_point() };

@@ -15,6 +15,8 @@ mod packing;
 mod routine;
 mod shape;
 #[cfg(feature = "cpu-jit")]
+pub(crate) mod tape;
+#[cfg(feature = "cpu-jit")]
 mod threads;
 mod unroll;
 mod vectors;

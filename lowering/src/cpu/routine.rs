@@ -4,7 +4,7 @@ use anyhow::Result;
 use smallvec::SmallVec;
 use traxis_primitives::Scalar;
 
-use super::function::Function;
+use super::function::{Buffers, Function};
 use super::generate::generate;
 use super::shape::Shape;
 use super::threads::share;
@@ -33,7 +33,8 @@ impl Routine {
 
     /// The routine that shares `tasks` among threads, each running `code` on a range of them.
     pub fn generated(code: &Code, entry: &Entry, tasks: usize) -> Result<Self> {
-        Ok(Routine::Generated { function: Function::compile(code, entry)?, tasks })
+        let buffers = Buffers { count: entry.buffers.len(), inputs: entry.inputs };
+        Ok(Routine::Generated { function: Function::compile(code, buffers)?, tasks })
     }
 
     /// Runs it on host buffers.
@@ -42,28 +43,18 @@ impl Routine {
     /// The buffers must have the types and layouts it was scheduled for, and nothing else may use
     /// the outputs meanwhile. Those must be [fit for streaming](Buffer::is_fit_for_streaming).
     pub unsafe fn launch(&self, buffers: &[&Buffer], scalars: &[Scalar]) -> Result<()> {
-        let mut words = SmallVec::<[u64; 16]>::new();
-        buffers.iter().for_each(|buffer| words.push(buffer.host_pointer() as u64));
-        scalars.iter().for_each(|&scalar| words.push(scalar_word(scalar)));
-        // SAFETY: the caller's promise.
-        unsafe { self.call(&words) }
-    }
-
-    /// Runs it on the address of each buffer's first element, followed by the scalars.
-    ///
-    /// # Safety
-    /// As for [`Self::launch`].
-    pub unsafe fn call(&self, words: &[u64]) -> Result<()> {
+        let pointers = buffers.iter().map(|buffer| buffer.host_pointer());
         match self {
             Routine::Generated { function, tasks } => {
-                // SAFETY: the code stays within buffers of those layouts. Tasks write different
+                let mut words = SmallVec::<[u64; 16]>::new();
+                pointers.for_each(|start| words.push(start as u64));
+                scalars.iter().for_each(|&scalar| words.push(scalar_word(scalar)));
+                // SAFETY: the code stays within buffers of those layouts, and tasks write different
                 // parts of them, or the same values.
-                share(*tasks, &|tasks| unsafe { function.call(words, tasks) });
+                share(*tasks, &|tasks| unsafe { function.call(&words, tasks) });
                 Ok(())
             }
-            Routine::Native(function) => {
-                function(&words.iter().map(|&word| word as *mut u8).collect::<SmallVec<[_; 8]>>())
-            }
+            Routine::Native(function) => function(&pointers.collect::<SmallVec<[_; 8]>>()),
         }
     }
 }

@@ -5,7 +5,7 @@
 use super::unroll::unrolling;
 use super::vectors::{self, Vectors, register_lanes, state_bytes};
 use crate::code::Stream;
-use crate::kernel::{Axis, AxisSet, Kernel, Pass, volume};
+use crate::kernel::{Axis, AxisSet, Index, Kernel, Pass, volume};
 
 /// The work of one task, in operations on single elements.
 pub(super) const GRAIN: usize = 1 << 15;
@@ -22,7 +22,7 @@ const TILED_TERMS: usize = 1 << 10;
 const TERMS: usize = 1 << 16;
 /// A transposition goes through blocks of this side, whose lines and pages stay cached.
 pub(super) const SQUARED_BLOCK: usize = 64;
-/// Results of this many bytes would push their operands out of a last-level cache.
+/// Results of this many bytes, with as many of operands, do not stay in a last-level cache.
 pub(crate) const STREAMED: usize = 14 << 20;
 
 /// A pass whose input is contiguous across its results. It is read row by row into a tile of
@@ -108,7 +108,11 @@ impl Shape {
         let stream = Stream { axis, index };
         // Only whole cache lines gain, so the ends of a row must be rare or be followed on from.
         let is_dense = index.range().1 - index.range().0 + 1 == points as i64;
-        let streams = points * sizes().sum::<usize>() >= STREAMED
+        let written = points * sizes().sum::<usize>();
+        let reach = |(_, x): (_, &Index)| ((x.range().1 - x.range().0) as usize + 1).min(points);
+        let read = 4 * kernel.loads().map(reach).max().unwrap_or(0);
+        let streams = written >= STREAMED
+            && written + read >= 2 * STREAMED
             && (axis.size >= 512 || is_dense && stream.is_aligned(32))
             && index.stride(axis) == Some(1)
             && moving().all(|store| store.is_plain() && store.index == *index)

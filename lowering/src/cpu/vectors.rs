@@ -175,6 +175,8 @@ impl<'a> Chooser<'a> {
                 None | Some(Some(1)) => share(index.axes()),
                 Some(Some(stride)) if is_in_quads(stride) => 4.0 * share(index.axes()),
                 Some(Some(stride)) => 1.25 + (stride.abs() as f64 / 64.0).min(2.0),
+                // A gather has its indices in a vector. A division is done for each lane.
+                Some(None) if index.subexpressions().len() == 1 => 1.5,
                 Some(None) => 8.0,
             };
             turns(index.axes()) * each

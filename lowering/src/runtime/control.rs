@@ -39,6 +39,7 @@ impl Frame {
     }
 
     /// [`Self::take_operands`], with the state as the `body` of a loop takes it.
+    #[cfg(feature = "cpu-jit")]
     pub(super) fn take_loop_operands(
         &mut self,
         step: &Step,

@@ -14,11 +14,11 @@ use super::device::Backend;
 use super::exchange::{exchange, index_along};
 #[cfg(feature = "cpu-jit")]
 use super::shared_host::SharedHost;
-#[cfg(feature = "cpu-jit")]
-use super::tape::Tape;
 use super::team::Team;
 use super::timing::Clocks;
 use super::{Buffer, Device, Value, Values, control};
+#[cfg(feature = "cpu-jit")]
+use crate::cpu::tape::Tape;
 use crate::kernel::Slot;
 use crate::launch::{Arguments, Entry};
 use crate::plan::{Action, Operand, Plan, Step};
@@ -42,15 +42,6 @@ impl Routine {
             _ => {
                 bail!("{device} interprets, so it cannot take part in a program for another device")
             }
-        }
-    }
-
-    #[cfg(feature = "cpu-jit")]
-    pub fn on_host(&self) -> &crate::cpu::Routine {
-        match self {
-            Routine::Cpu(routine) => routine,
-            #[cfg(feature = "gpu")]
-            Routine::Gpu(_) => unreachable!("the host's routines are the CPU's"),
         }
     }
 
@@ -232,29 +223,24 @@ impl Compiled {
         };
         #[cfg(feature = "cpu-jit")]
         let tape = |step: &Step| match &step.action {
-            Action::While { constants, plans, .. }
+            Action::While { constants, turns, plans }
                 if devices.len() == 1 && devices[0].is_host() =>
             {
-                Tape::new(*constants, plans)
+                Tape::compile(*constants, turns.1, plans)
             }
-            _ => None,
+            _ => Ok(None),
         };
         Ok(Self {
             routines: devices[..distinct].iter().map(routines).collect::<Result<_>>()?,
             nested: plan.steps.iter().map(nested).collect::<Result<_>>()?,
             #[cfg(feature = "cpu-jit")]
-            tapes: plan.steps.iter().map(tape).collect(),
+            tapes: plan.steps.iter().map(tape).collect::<Result<_>>()?,
             #[cfg(feature = "cpu-jit")]
             shared_host: (distinct < devices.len()).then(|| SharedHost::new(plan)),
             clocks: None,
             constants: Mutex::default(),
             team,
         })
-    }
-
-    #[cfg(feature = "cpu-jit")]
-    pub fn host_routines(&self) -> &[Routine] {
-        &self.routines[0]
     }
 
     /// An empty frame for `plan` on the device at `position`.
@@ -304,13 +290,12 @@ impl Compiled {
                 }
                 Action::Cond(branches) => control::cond(step, branches, nested, frames)?,
                 #[cfg(feature = "cpu-jit")]
-                Action::While { constants, turns, plans }
+                Action::While { constants, plans, .. }
                     if let Some(tape) =
                         self.tapes[index].as_ref().filter(|_| self.clocks.is_none()) =>
                 {
                     let operands = frames[0].take_loop_operands(step, *constants, &plans[1])?;
-                    let state =
-                        tape.run((&plans[1], nested), operands, turns.1, frames[0].device)?;
+                    let state = tape.run(operands, *constants, frames[0].device)?;
                     frames[0].take_results(step, state)?
                 }
                 Action::While { constants, turns, plans } => {

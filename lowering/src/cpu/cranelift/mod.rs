@@ -18,7 +18,7 @@ use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
 
 use crate::code::Code;
-use crate::launch::Entry;
+use crate::cpu::function::Buffers;
 
 /// Takes the buffers' addresses followed by the scalars, and the first and end tasks.
 type Pointer = unsafe extern "C" fn(*const u64, u64, u64);
@@ -45,7 +45,7 @@ fn host() -> Result<OwnedTargetIsa> {
 }
 
 impl Function {
-    pub fn compile(code: &Code, entry: &Entry) -> Result<Self> {
+    pub fn compile(code: &Code, buffers: Buffers) -> Result<Self> {
         let isa = host()?;
         let mut module = JITModule::new(JITBuilder::with_isa(isa.clone(), default_libcall_names()));
         let mut context = module.make_context();
@@ -55,7 +55,7 @@ impl Function {
             FunctionBuilder::new(&mut context.func, &mut scratch),
             &*isa,
             code,
-            entry,
+            buffers,
         );
 
         let id = module.declare_anonymous_function(&context.func.signature)?;

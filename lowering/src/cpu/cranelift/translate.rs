@@ -11,8 +11,8 @@ use smallvec::{SmallVec, smallvec};
 use traxis_primitives::{DType, Scalar};
 
 use crate::code::{Carried, Code, Input, Loop, Op, Statement, Value};
+use crate::cpu::function::Buffers;
 use crate::cpu::packing::{self, Packing};
-use crate::launch::Entry;
 
 /// The registers that hold one value, lowest lanes first.
 pub(super) type Registers = SmallVec<[ir::Value; 4]>;
@@ -54,7 +54,7 @@ pub(super) fn translate<'a>(
     mut builder: FunctionBuilder<'a>,
     isa: &dyn TargetIsa,
     code: &'a Code,
-    entry: &Entry,
+    buffers: Buffers,
 ) {
     let block = builder.create_block();
     builder.append_block_params_for_function_params(block);
@@ -63,7 +63,7 @@ pub(super) fn translate<'a>(
     let word = |index: usize| {
         builder.ins().load(types::I64, MemFlagsData::trusted(), parameters[0], 8 * index as i32)
     };
-    let buffers = (0..entry.buffers.len()).map(word).collect();
+    let buffers = (0..buffers.count).map(word).collect();
     let local = |&(dtype, length): &(DType, usize)| {
         let slot =
             StackSlotData::new(StackSlotKind::ExplicitSlot, (dtype.size() * length) as u32, 4);

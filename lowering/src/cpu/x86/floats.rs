@@ -133,6 +133,24 @@ impl Selector<'_> {
         self.program.compute(opcode, form, &operands[usize::from(like.lanes > 1)..])
     }
 
+    /// Logic on the bits of a scalar float, done without a trip to the general registers.
+    pub(super) fn bits_of_float(&mut self, op: Elementwise, operands: &[Value]) -> Option<Operand> {
+        let x = operands[0];
+        match op {
+            Elementwise::Bitcast(_) if x.dtype.is_float() => Some(self.scalar(x)),
+            Elementwise::Bitcast(_) => self.float_bits.get(&x).copied(),
+            Elementwise::Binary(op @ (BinaryOp::And | BinaryOp::Or | BinaryOp::Xor)) => {
+                let bits = *self.float_bits.get(&x)?;
+                let other = match self.scalar(operands[1]) {
+                    Immediate(word) => self.program.constant(size(x.dtype), &[word as u64]),
+                    _ => *self.float_bits.get(&operands[1])?,
+                };
+                Some(self.vector_binary(op, [bits, other], x.dtype))
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn mul_add(&mut self, x: &[Operand], like: Value) -> Operand {
         let [newer, older] = newer_first(x[0], x[1]);
         let (variants, operands) = match x[2] {

@@ -43,7 +43,7 @@ impl Selector<'_> {
         let &Op::Load(address @ Address { memory: Memory::Buffer(buffer), .. }) = op else {
             return None;
         };
-        (buffer < self.entry.inputs && address.dtype.size() >= 4).then(|| self.place(address, 0))
+        (buffer < self.inputs && address.dtype.size() >= 4).then(|| self.place(address, 0))
     }
 
     pub(super) fn load_scalar(&mut self, place: Operand, dtype: DType) -> Operand {

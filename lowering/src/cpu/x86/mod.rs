@@ -27,7 +27,7 @@ use anyhow::Result;
 use memmap2::{Mmap, MmapMut};
 
 use crate::code::Code;
-use crate::launch::Entry;
+use crate::cpu::function::Buffers;
 
 /// Takes the buffers' addresses followed by the scalars, and the first and end tasks.
 type Pointer = unsafe extern "sysv64" fn(*const u64, u64, u64);
@@ -45,8 +45,8 @@ pub(crate) struct Function {
 }
 
 impl Function {
-    pub fn compile(code: &Code, entry: &Entry) -> Result<Self> {
-        let (bytes, start) = emit::emit(&select::select(code, entry))?;
+    pub fn compile(code: &Code, buffers: Buffers) -> Result<Self> {
+        let (bytes, start) = emit::emit(&select::select(code, buffers))?;
         let mut memory = MmapMut::map_anon(bytes.len())?;
         memory.copy_from_slice(&bytes);
         Ok(Self { memory: memory.make_exec()?, start })

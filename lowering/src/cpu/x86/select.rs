@@ -10,14 +10,15 @@ use traxis_primitives::ops::Elementwise;
 use super::masks::Masks;
 use super::program::{Instruction, Kind, Operand, Place, Program, RDX, WIDTH};
 use crate::code::{Carried, Code, Input, Loop, Op, Statement, Value};
-use crate::launch::Entry;
+use crate::cpu::function::Buffers;
 
 /// What holds one value, lowest lanes first.
 pub(super) type Operands = SmallVec<[Operand; 2]>;
 
 pub(super) struct Selector<'a> {
     pub program: Program,
-    pub entry: &'a Entry,
+    /// How many of the buffers are inputs.
+    pub inputs: usize,
     /// The start of each buffer, and the offset of each local in the frame.
     pub buffers: Vec<VReg>,
     pub locals: Vec<usize>,
@@ -26,6 +27,8 @@ pub(super) struct Selector<'a> {
     definitions: Vec<Option<&'a Op>>,
     /// For some bools, a second form.
     pub masks: FxHashMap<Value, Masks>,
+    /// For scalar integers that are the bits of a float, those bits in a vector register.
+    pub float_bits: FxHashMap<Value, Operand>,
     /// The shuffles that the open block has made, which several lanes or columns share.
     pub shuffles: FxHashMap<(iced_x86::Code, SmallVec<[Operand; 3]>), Operand>,
     pub has_streamed: bool,
@@ -41,7 +44,7 @@ pub(super) fn per_register(value: Value) -> usize {
     value.lanes.min(WIDTH / size(value.dtype))
 }
 
-pub(super) fn select(code: &Code, entry: &Entry) -> Program {
+pub(super) fn select(code: &Code, buffers: Buffers) -> Program {
     let mut program = Program::default();
     program.open(Vec::new());
     let parameters = [(); 3].map(|()| program.register(RegClass::Int));
@@ -55,16 +58,17 @@ pub(super) fn select(code: &Code, entry: &Entry) -> Program {
     let mut selector = Selector {
         locals: code.locals.iter().map(local).collect(),
         program,
-        entry,
+        inputs: buffers.inputs,
         buffers: Vec::new(),
         parameters,
         operands: vec![smallvec![]; code.values],
         definitions: vec![None; code.values],
         masks: FxHashMap::default(),
+        float_bits: FxHashMap::default(),
         shuffles: FxHashMap::default(),
         has_streamed: false,
     };
-    for buffer in 0..entry.buffers.len() {
+    for buffer in 0..buffers.count {
         let start = selector.load_scalar(selector.word(buffer), DType::U64);
         selector.buffers.push(selector.program.in_register(start));
     }
@@ -228,6 +232,12 @@ impl<'a> Selector<'a> {
         let (dtype, is_scalar) = (last.dtype, last.lanes == 1);
         if let Some(masks) = self.through_masks(op, operands, result) {
             return masks;
+        }
+        if is_scalar && let Some(bits) = self.bits_of_float(op, operands) {
+            if result.dtype.is_float() {
+                return smallvec![bits];
+            }
+            self.float_bits.insert(result, bits);
         }
         match op {
             Elementwise::Select => self.select(operands),

@@ -36,7 +36,7 @@ use crate::schedule::Planner;
 use crate::target::Target;
 
 /// The longest rows that the CPU sorts by a network.
-const NETWORK: usize = 128;
+const NETWORK: usize = 256;
 
 /// What a sort moves about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

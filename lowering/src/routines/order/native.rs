@@ -30,7 +30,8 @@ pub(super) fn routine(pass: &SortPass, word: DType) -> Routine {
 
 fn typed<W: Packed, T: Packed>(pass: SortPass, sign: W) -> Routine {
     // Vectors have no lanes of 128 bits.
-    let is_short = pass.length <= NETWORK && pass.rows >= LANES / 2 && size_of::<T>() <= 8;
+    let longest = if pass.count * SELECTIVE <= pass.length { NETWORK / 2 } else { NETWORK };
+    let is_short = pass.length <= longest && pass.rows >= LANES / 2 && size_of::<T>() <= 8;
     let network = is_short.then(|| network(pass.length));
     Routine::Native(Box::new(move |buffers| {
         let matrix = Matrix::<W, T> {
