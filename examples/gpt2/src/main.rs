@@ -31,6 +31,9 @@ struct Options {
     /// Print the kernels of one decoding step instead
     #[arg(long)]
     plan: bool,
+    /// Print the time of each of those kernels instead
+    #[arg(long)]
+    profile: bool,
     /// Print the new tokens' ids and the speed as JSON instead of the text
     #[arg(long)]
     json: bool,
@@ -51,8 +54,11 @@ fn main() -> Result<()> {
     let step = pmap(Model::step).axis_name("shard").devices(&devices);
     let step = jit(step.in_axes((Model::axes(), None, None, None)).out_axes(None));
     let mut out = io::stdout().lock();
+    let one_token = (&model, &cache, Array::from([0]), 0);
     if options.plan {
-        return Ok(writeln!(out, "{}", step.plan((&model, &cache, Array::from([0]), 0))?)?);
+        return Ok(writeln!(out, "{}", step.plan(one_token)?)?);
+    } else if options.profile {
+        return Ok(writeln!(out, "{}", step.profile(one_token)?)?);
     }
 
     // The first call takes the whole prompt, and each later one the token before it.
