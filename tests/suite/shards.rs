@@ -8,6 +8,7 @@ use traxis::prelude::*;
 use crate::support::*;
 
 cases!(
+    replicated_arrays_are_updated_alike_or_apart,
     a_training_step_moves_only_its_gradient,
     collectives_move_what_the_cost_model_says,
     sharded_arrays_work_as_any_other,
@@ -171,5 +172,30 @@ fn mistakes_in_sharding() -> Result<()> {
     let nested = || pmap(pmap(|x: Array| x));
     assert_error(nested().grid(&devices, [2, 2]).try_call(&x), &["3 devices do not fill"]);
     assert_error(nested().grid(&devices, [1, 3]).try_call(x.t()), &["3 devices", "4 lanes"]);
+    Ok(())
+}
+
+fn replicated_arrays_are_updated_alike_or_apart() -> Result<()> {
+    let devices = Device::default().logical(3)?;
+    let update = |table: Array, places: Array, own: Array| {
+        let turn = |_, table: Array| table.at(&places).add(table.sum(..));
+        let looped = fori_loop(0, 2, turn, &table);
+        (looped.at(&places - 1).add(own), table.at(&places).set(-1))
+    };
+    let (in_axes, out_axes) = ((None, None, 0), (0, None));
+    let spread = pmap(update).in_axes(in_axes).out_axes(out_axes).devices(&devices);
+    let batched = vmap(update).in_axes(in_axes).out_axes(out_axes);
+    // Fewer updates would be fused, and not done in place.
+    let (table, places) = replicate(&(arange(1000), arange(100) * 7 + 1), &devices);
+    let (apart, alike) = spread.try_call((&table, &places, arange(3)))?;
+    assert_eq!(table, arange(1000));
+    let expected = batched.try_call((&table, &places, arange(3)))?;
+    assert_eq!((&apart, &alike), (&expected.0, &expected.1));
+    assert_elements(apart.slice(s![.., 7]), [7, 8, 9]);
+    if devices[0] == Device::cpu() {
+        let address = |shard: &Array| shard.view::<i32>().map(|view| view.as_ptr());
+        let shards = alike.shards()?;
+        assert_eq!(address(&shards[0])?, address(&shards[2])?, "each device did the update");
+    }
     Ok(())
 }

@@ -288,6 +288,12 @@ impl Compiled {
                 {
                     host.launch((plan, index), (&self.routines[0][*entry], arguments), frames)?
                 }
+                #[cfg(feature = "cpu-jit")]
+                Action::Overwrite if self.shared_host.is_some() && frames.len() > 1 => {
+                    SharedHost::overwrite(step, frames, |frame| {
+                        self.step(plan, step, nested, frame)
+                    })?
+                }
                 Action::Cond(branches) => control::cond(step, branches, nested, frames)?,
                 #[cfg(feature = "cpu-jit")]
                 Action::While { constants, plans, .. }

@@ -1,7 +1,8 @@
 //! Launches a kernel on several CPU devices, which share the host's memory and threads.
 //!
-//! Work on replicated operands is done once. Partial results are laid side by side, so that
-//! gathering them copies nothing. Kernels that take long enough run at the same time.
+//! Work on replicated operands is done once, updates in place included. Partial results are laid
+//! side by side, so that gathering them copies nothing. Kernels that take long enough run at the
+//! same time.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,10 +15,27 @@ use super::{Buffer, Value};
 use crate::cpu::share;
 use crate::kernel::Slot;
 use crate::launch::Arguments;
-use crate::plan::{Action, Operand, Plan};
+use crate::plan::{Action, Operand, Plan, Step};
 
 /// A kernel that takes less is not worth waking a thread for.
 const SLOW: Duration = Duration::from_micros(40);
+
+/// Whether all `frames` hold one value in `slot`: equal scalars, or the very same memory.
+fn is_shared(slot: Slot, frames: &[Frame]) -> bool {
+    frames[1..].iter().all(|frame| match (&frames[0].values[slot.0], &frame.values[slot.0]) {
+        (Some(Value::Scalar(x)), Some(Value::Scalar(y))) => x.bits() == y.bits(),
+        // A slot has one layout on every device.
+        (Some(Value::Buffer(x)), Some(Value::Buffer(y))) => x.host_pointer() == y.host_pointer(),
+        _ => false,
+    })
+}
+
+/// Gives the other frames the array that the first holds in `slot`.
+fn share_first(slot: Slot, frames: &mut [Frame]) -> Result<()> {
+    let array = frames[0].buffer(Operand::Slot(slot))?;
+    frames[1..].iter_mut().for_each(|frame| frame.set(slot, array.shared(frame.device)));
+    Ok(())
+}
 
 /// What is known of a plan's slots and steps.
 pub(super) struct SharedHost {
@@ -47,21 +65,26 @@ impl SharedHost {
         Self { writers, is_exchanged, is_slow }
     }
 
-    /// Whether the launch gives all `frames` the same results, which no other step then changes.
+    /// Whether the launch gives all `frames` the same results, in memory that they can share.
     fn is_replicated(&self, arguments: &Arguments, frames: &[Frame]) -> bool {
-        let is_same = |slot: &Slot, frame: &Frame| {
-            match (&frames[0].values[slot.0], &frame.values[slot.0]) {
-                (Some(Value::Scalar(x)), Some(Value::Scalar(y))) => x.bits() == y.bits(),
-                // A slot has one layout on every device.
-                (Some(Value::Buffer(x)), Some(Value::Buffer(y))) => {
-                    x.host_pointer() == y.host_pointer()
-                }
-                _ => false,
-            }
-        };
         let mut operands = arguments.inputs.iter().chain(&arguments.scalars);
-        arguments.outputs.iter().all(|slot| self.writers[slot.0] == 1)
-            && operands.all(|slot| frames[1..].iter().all(|frame| is_same(slot, frame)))
+        arguments.outputs.iter().all(|&slot| self.writers[slot.0] == 1 || is_shared(slot, frames))
+            && operands.all(|&slot| is_shared(slot, frames))
+    }
+
+    /// Does an [`Action::Overwrite`] of a replicated array once, by `own`. The devices share the
+    /// result for as long as they all write the same to it.
+    pub fn overwrite(
+        step: &Step,
+        frames: &mut [Frame],
+        own: impl Fn(&mut Frame) -> Result<()>,
+    ) -> Result<()> {
+        if !step.inputs[0].slot().is_some_and(|slot| is_shared(slot, frames)) {
+            return frames.iter_mut().try_for_each(own);
+        }
+        frames[1..].iter_mut().for_each(|frame| frame.release(step));
+        own(&mut frames[0])?;
+        share_first(step.outputs[0], frames)
     }
 
     /// Does the plan's step number `step`, which launches `routine`.
@@ -72,16 +95,16 @@ impl SharedHost {
         frames: &mut [Frame],
     ) -> Result<()> {
         if self.is_replicated(arguments, frames) {
-            let (first, others) = frames.split_first_mut().expect("there are several");
-            first.prepare(plan, arguments)?;
-            first.launch(routine, arguments)?;
-            for &slot in &arguments.outputs {
-                let result = first.buffer(Operand::Slot(slot))?;
-                others.iter_mut().for_each(|frame| frame.set(slot, result.shared(frame.device)));
-            }
-            return Ok(());
+            frames[0].prepare(plan, arguments)?;
+            frames[0].launch(routine, arguments)?;
+            return arguments.outputs.iter().try_for_each(|&slot| share_first(slot, frames));
         }
         for &slot in &arguments.outputs {
+            if is_shared(slot, frames) {
+                for frame in &mut frames[1..] {
+                    frame.set(slot, frame.buffer(Operand::Slot(slot))?.into_exclusive()?);
+                }
+            }
             if self.is_exchanged[slot.0] && frames[0].values[slot.0].is_none() {
                 let ty = &plan.slots[slot.0].0;
                 let all = Buffer::allocate(&ty.with_axis(0, frames.len()), frames[0].device)?;
