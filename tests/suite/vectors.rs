@@ -160,7 +160,8 @@ fn results_too_large_for_the_caches() -> Result<()> {
     if Device::default() == Device::reference() {
         return check(&[|x| x.roll(1, 1) + 1], &[[3, 5]]);
     }
-    let programs: [(Program, fn(i32, i32, i32) -> i32); 3] = [
+    type Expected = fn(i32, i32, i32) -> i32;
+    let programs: [(Program, Expected); 3] = [
         (|x| x + 1, |row, column, width| row * width + column + 1),
         (|x| x.roll(1, 1) + 1, |row, column, width| row * width + (column + width - 1) % width + 1),
         (|x| x.max(KeepDims(1)) - x, |_, column, width| width - 1 - column),
