@@ -9,7 +9,7 @@ const BLOCK: usize = 256;
 /// A loop of a pass is unrolled up to this many turns and nodes in all, or in a serial kernel up to
 /// `SERIAL_TURNS` whatever its size.
 const UNROLLED: (usize, usize) = (32, 512);
-const SERIAL_TURNS: usize = 8;
+pub(crate) const SERIAL_TURNS: usize = 8;
 
 /// For each axis that is vectorised, its number of lanes. Of nested loops only the outermost is.
 pub(crate) type Lanes = Vec<(Axis, usize)>;

@@ -28,7 +28,7 @@ pub(crate) use ahead::Ahead;
 pub(crate) use arithmetic::{cost, register_dtype, storage_dtype, turns};
 pub(crate) use builder::{Builder, Machine};
 pub(crate) use combine::State;
-pub(crate) use loops::{Lanes, Team};
+pub(crate) use loops::{Lanes, SERIAL_TURNS, Team};
 pub(crate) use scope::Scope;
 pub(crate) use sweep::{Range, Stream};
 pub(crate) use value::{Cells, Val};

@@ -12,6 +12,7 @@ use traxis_primitives::{
 
 use super::analysis::{Role, Sweep};
 use super::element::{Site, candidates, element};
+use crate::code::SERIAL_TURNS;
 use crate::kernel::{
     Axis, Index, Indices, Kernel, Node, NodeId, Recurrence, Rewriter, SHORT, Slot, Store, Term,
 };
@@ -30,6 +31,8 @@ const MANY_LANES_STEPS: usize = 4096;
 const MANY_LANES: usize = 64;
 /// With few lanes, a GPU shares a longer reduction than this among a workgroup.
 const ONE_THREAD_COUNT: usize = 8;
+/// The steps that count for each register that an index chooses among.
+const PICK_STEPS: usize = 4;
 /// The turns assumed of a loop whose length is not known.
 const TYPICAL_TURNS: usize = 64;
 
@@ -217,6 +220,11 @@ impl<'a> Evaluator<'a> {
         self.add(Node::Constant(false.into()))
     }
 
+    fn spend(&mut self, steps: usize) {
+        self.has_failed |= steps > self.steps;
+        self.steps = self.steps.saturating_sub(steps);
+    }
+
     fn axis(&mut self, size: usize) -> Axis {
         self.has_failed |= self.axes >= Axis::LIMIT / 2;
         self.axes += usize::from(!self.has_failed);
@@ -364,8 +372,14 @@ impl<'a> Evaluator<'a> {
 
     fn pick(&mut self, registers: &Registers, index: &[Index]) -> NodeId {
         let Some(rest) = index.strip_prefix(&registers.lane[..]) else { return self.fail() };
-        let (position, site) = (Index::ravel(rest, &registers.rest), self as &mut dyn Site);
+        let position = Index::ravel(rest, &registers.rest);
         let (low, high) = position.range();
+        // In a reduction that is not unrolled, every step tests every register. The CPU does better
+        // with the state in memory.
+        if self.may_nest && self.repeats > SERIAL_TURNS {
+            self.spend(self.repeats.saturating_mul((high - low) as usize * PICK_STEPS));
+        }
+        let site = self as &mut dyn Site;
         let mut reachable = (low.max(0)..=high).zip(&registers.nodes[low.max(0) as usize..]);
         let (_, &first) = reachable.next().expect("indices are in range");
         reachable.fold(first, |other, (at, &node)| {
@@ -473,8 +487,8 @@ impl Site for Evaluator<'_> {
 
     fn enter(&mut self, sweep: &Sweep, _: &[Index], _: usize) -> Indices {
         self.repeats = self.repeats.saturating_mul(sweep.count());
-        self.has_failed |= self.repeats > self.steps || sweep.count() > self.longest;
-        self.steps = self.steps.saturating_sub(self.repeats);
+        self.has_failed |= sweep.count() > self.longest;
+        self.spend(self.repeats);
         sweep.axes.iter().map(|&axis| self.axis(sweep.shape[axis]).into()).collect()
     }
 }
