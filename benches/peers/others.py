@@ -56,6 +56,7 @@ def viterbi(emissions: Array, transitions: Array) -> Array:
         paths = score[:, None] + transitions
         return paths.max(0) + emission, paths.argmax(0)
 
+    pointers: Array
     score, pointers = lax.scan(forward, emissions[0], emissions[1:])
     return lax.scan(lambda state, back: (back[state],) * 2, score.argmax(), pointers, reverse=True)[1]
 

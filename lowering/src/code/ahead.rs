@@ -3,7 +3,9 @@
 //! A CPU does that by itself only for loops that do little else. A kernel with several loops over a
 //! row reads memory in the first alone, so there the costliest of the others fetches the next row.
 
-use super::{Scope, cost};
+use traxis_primitives::DType;
+
+use super::{Address, Scope, cost};
 use crate::kernel::{Axis, Index, Node, NodeId, Slot, volume};
 
 /// The bytes of a cache line.
@@ -24,6 +26,17 @@ pub(crate) struct Ahead {
     pub roots: Vec<NodeId>,
     /// In steps of so many points of an axis, or else along the vectors.
     pub by: Option<(Axis, usize)>,
+}
+
+impl Ahead {
+    /// How many elements ahead to fetch for an access at `index`, if it is worth fetching for.
+    fn distance(&self, index: &Index, dtype: DType) -> Option<i64> {
+        let step =
+            self.by.map_or(Some(1), |(axis, points)| Some(index.stride(axis)? * points as i64))?;
+        let (low, high) = index.range();
+        (step != 0 && high - low >= FEWEST as i64 && index.operands().next().is_none())
+            .then(|| step * (DISTANCE / dtype.size()).div_ceil(step.unsigned_abs() as usize) as i64)
+    }
 }
 
 impl Scope<'_> {
@@ -68,35 +81,28 @@ impl Scope<'_> {
         });
         // Rows and turns are written in bursts, which would wait for their lines just as long.
         let stores = kernel.stores.iter().filter(|_| ahead.by.is_some() && self.stream.is_none());
-        for (slot, index, dtype) in
-            loads.chain(stores.map(|x| (x.slot, &x.index, kernel.nodes.dtype(x.value))))
-        {
+        let stores = stores.map(|x| (x.slot, &x.index, kernel.nodes.dtype(x.value)));
+        for (slot, index, dtype) in loads.chain(stores) {
             // Of loads that differ by a constant, the last comes to each line first.
             let is_later = |(other, x): (Slot, &Index)| {
                 other == slot && x.terms() == index.terms() && x.constant > index.constant
             };
-            let is_large = index.range().1 - index.range().0 >= FEWEST as i64;
-            let stride = index.stride(across).filter(|&k| (1..=LINE as i64 / 4).contains(&k));
-            let step = ahead
-                .by
-                .map_or(Some(1), |(axis, points)| Some(index.stride(axis)? * points as i64));
-            let distance = step.filter(|&step| step != 0).map(|step| {
-                step * (DISTANCE / dtype.size()).div_ceil(step.unsigned_abs() as usize) as i64
-            });
-            let unbound = (index.axes() - self.bound()).select(&axes);
-            if let (Some(stride), Some(distance)) = (stride, distance)
-                && is_large
-                && volume(&unbound) as i64 <= stride
-                && index.operands().next().is_none()
+            // The axes of inner loops must lie between one lane and the next.
+            let inner = (index.axes() - self.bound()).select(&axes);
+            let is_dense =
+                |stride: &i64| (volume(&inner) as i64..=LINE as i64 / 4).contains(stride);
+            if let Some(stride) = index.stride(across).filter(is_dense)
+                && let Some(distance) = ahead.distance(index, dtype)
                 && !kernel.loads().any(is_later)
             {
                 let zero = self.code.index(0);
-                let first = unbound.iter().fold(self.clone(), |scope, &x| scope.bind(x, zero, 1));
-                let mut address = first.address(slot, index, dtype, 0);
-                address.offset += distance;
-                for _ in 0..(lanes * stride as usize * dtype.size()).div_ceil(LINE) {
-                    self.code.prefetch(address);
-                    address.offset += (LINE / dtype.size()) as i64;
+                let first = inner.iter().fold(self.clone(), |scope, &x| scope.bind(x, zero, 1));
+                let address = first.address(slot, index, dtype, 0);
+                for element in (0..lanes as i64 * stride).step_by(LINE / dtype.size()) {
+                    self.code.prefetch(Address {
+                        offset: address.offset + distance + element,
+                        ..address
+                    });
                 }
             }
         }

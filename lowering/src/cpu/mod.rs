@@ -1,7 +1,7 @@
 //! The CPU back end: a JIT that emits explicit vectors and shares tasks among threads.
 //!
-//! [`shape`] and [`vectors`] choose the loops, [`generate`] writes them as vector code, and [`x86`] or
-//! [`cranelift`] selects instructions for it.
+//! [`unroll`], [`vectors`] and [`shape`] choose the loops, [`generate`] writes them as vector code,
+//! and [`x86`] or [`cranelift`] selects instructions for it. A [`tape`] is a whole loop of kernels.
 
 #[cfg(feature = "cpu-jit")]
 mod cranelift;
@@ -26,6 +26,7 @@ mod x86;
 use std::sync::LazyLock;
 
 pub(crate) use shape::{STREAMED, chunks};
+pub(crate) use unroll::rows_together;
 #[cfg(feature = "cpu-jit")]
 pub(crate) use {generate::MACHINE, routine::Routine, threads::share};
 

@@ -41,6 +41,10 @@ fn sharing(kernel: &Kernel, axis: Axis, passes: &[Pass]) -> Option<(Axis, usize)
     let pass = kernel.streamed_pass().filter(|_| passes.len() == 1 && kernel.stores.len() == 1)?;
     let read = kernel.heaviest_load(&pass.axes)?.axes();
     let is_large = axis.size <= SHARING || volume(&read.select(&kernel.axes())) > CACHED;
-    let points = [4, 3, 5, 2, 7].into_iter().find(|&points| axis.size.is_multiple_of(points))?;
-    (is_large && !read.contains(axis)).then_some((axis, points))
+    (is_large && !read.contains(axis)).then_some((axis, rows_together(axis.size)?))
+}
+
+/// How many of these rows to do at a time: a divisor, of which four suits the registers best.
+pub(crate) fn rows_together(rows: usize) -> Option<usize> {
+    [4, 3, 5, 2, 7].into_iter().find(|&together| rows.is_multiple_of(together))
 }

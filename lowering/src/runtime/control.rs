@@ -1,4 +1,4 @@
-//! Runs the branches and loops that are not kernels.
+//! Runs the branches and loops that are neither kernels nor tapes.
 //!
 //! Under `pmap` each device follows its own predicate. Devices can part ways only where the nested
 //! graphs have no collective, since a predicate that differs between them forbids one.

@@ -5,6 +5,7 @@ use traxis_primitives::ops::{BinaryOp, Dot, Movement, ReduceOp, Span};
 use traxis_primitives::{Atom, Builder, DType, Positions, Shape};
 
 use super::{Extents, tiling};
+use crate::cpu::rows_together;
 use crate::kernel::SHARING;
 use crate::target::Target;
 
@@ -52,7 +53,7 @@ fn fuses(Extents { batch, rows, columns, depth }: Extents, dtype: DType, target:
                 !dtype.is_float()
                     || narrow <= SHARING
                     // Packing a large operand for so few rows costs more than reading it again.
-                    || narrow <= 4 * SHARING && ![11, 13].contains(&narrow) && products / narrow >= LARGE
+                    || narrow <= 4 * SHARING && rows_together(narrow).is_some() && products / narrow >= LARGE
                     || depth <= 1
                     || narrow * depth <= 32
                     || products <= 1024
