@@ -107,13 +107,17 @@ fn sizes_are_refused_under_a_cap() -> Result<()> {
             &|| most.unstack(0)[0].wait(),
             &|| most.split(1 << 40, 0)[0].wait(),
             &|| square.matmul(&square).wait(),
-            &|| vast(&[1 << 28]).argsort(0).wait(),
+            &|| {
+                vast(&[if Device::default().is_gpu() { 1 << 29 } else { 1 << 28 }])
+                    .argsort(0)
+                    .wait()
+            },
             &|| random::bits(random::key(1), [1 << 31], DType::U32).wait(),
             &|| stablehlo::export(&|x: Array| x + &long, 1.0).map(drop),
         ];
         for (index, request) in requests.into_iter().enumerate() {
             let Err(error) = request() else { anyhow::bail!("request {index} succeeded") };
-            let causes = ["limit", "cannot allocate", "too long for one GPU kernel"];
+            let causes = ["limit", "cannot allocate", "too large for one GPU sort"];
             ensure!(causes.iter().any(|it| error.to_string().contains(it)), "{index}: {error}");
             still_works();
         }
