@@ -33,6 +33,8 @@ fn case(
     fields: &Fields,
     tag: TokenStream,
 ) -> Result<(TokenStream, TokenStream)> {
+    // The span of a field's type could lie in another macro, where these names mean nothing.
+    let (flat, parts) = (quote!(flat), quote!(parts));
     let (mut bindings, mut visits, mut values) = (Vec::new(), Vec::new(), Vec::new());
     for (index, (field, member)) in fields.iter().zip(fields.members()).enumerate() {
         let (binding, ty) = (format_ident!("field{index}"), &field.ty);
@@ -42,12 +44,12 @@ fn case(
         };
         bindings.push(quote!(#member: #binding));
         if is_static(field)? {
-            visits.push(quote_spanned!(ty.span()=> flat.constant(#binding);));
-            values.push(quote_spanned!(ty.span()=> #member: parts.constant()?));
+            visits.push(quote_spanned!(ty.span()=> #flat.constant(#binding);));
+            values.push(quote_spanned!(ty.span()=> #member: #parts.constant()?));
         } else {
-            visits.push(quote_spanned!(ty.span()=> flat.field(#label, #binding);));
+            visits.push(quote_spanned!(ty.span()=> #flat.field(#label, #binding);));
             values.push(
-                quote_spanned!(ty.span()=> #member: <#ty as ::traxis::Tree>::unflatten(parts)?),
+                quote_spanned!(ty.span()=> #member: <#ty as ::traxis::Tree>::unflatten(#parts)?),
             );
         }
     }

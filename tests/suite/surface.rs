@@ -32,6 +32,16 @@ enum Optimiser<T> {
     Adam { moments: [T; 2] },
 }
 
+/// The names that the derive makes up must not be confused by a type from another macro.
+macro_rules! holder {
+    ($leaf:ident, $constant:ident) => {
+        #[derive(Debug, PartialEq, Tree)]
+        struct Holder($leaf, #[tree(static)] $constant);
+    };
+}
+
+holder!(Array, char);
+
 fn forward(layer: &Layer, x: &Array) -> Array {
     (&layer.weights * x + layer.bias.clone().unwrap_or(0.into())) * layer.gain
 }
@@ -80,6 +90,7 @@ fn trees_of_every_kind() -> Result<()> {
             layer,
             (),
             Static('c'),
+            Holder(x(10), 'd'),
         )
     };
     fn identity<T: Tree>(tree: T) -> T {
