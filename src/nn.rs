@@ -1,4 +1,5 @@
-//! Activations, normalisation, attention and a loss for neural networks. Each takes integers as floats, except [`relu`].
+//! Activations, normalisation, attention and a loss for neural networks. Each takes integers as
+//! floats, except [`relu`].
 //!
 //! ```
 //! use traxis::{nn, prelude::*};

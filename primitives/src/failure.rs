@@ -12,6 +12,13 @@ pub struct Failure {
     source: Source,
 }
 
+impl Failure {
+    /// What went wrong, without the line.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+}
+
 impl Source {
     /// `error` as a failure at this line, unless it already has a line of its own.
     pub fn blame(self, error: impl Into<anyhow::Error>) -> Failure {

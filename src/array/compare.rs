@@ -89,7 +89,11 @@ impl UlpsEq for Array {
     fn ulps_eq(&self, other: &Array, epsilon: f64, max_ulps: u32) -> bool {
         self.agrees(other, |x, y| {
             let has_ulps = x.dtype() != DType::Bool && !x.is_nan() && !y.is_nan();
-            distance(x, y) <= epsilon || has_ulps && x.bits().abs_diff(y.bits()) <= max_ulps.into()
+            let ulps = match x.dtype().is_float() {
+                true => x.bits().abs_diff(y.bits()) as f64,
+                false => distance(x, y),
+            };
+            distance(x, y) <= epsilon || has_ulps && ulps <= max_ulps.into()
         })
     }
 }

@@ -67,6 +67,11 @@ pub(crate) fn default_dtype(dtype: DType) -> DType {
     }
 }
 
+/// The narrowest type of index that counts `extent`.
+pub(crate) fn index_dtype(extent: usize) -> DType {
+    if DType::I32.holds(extent as i128) { DType::I32 } else { DType::I64 }
+}
+
 impl Array {
     pub(crate) fn concrete(value: Value, committed: bool) -> Self {
         Self { repr: Repr::Concrete { value, committed }, weak: false }
@@ -102,6 +107,11 @@ impl Array {
     pub(crate) fn ty(&self) -> Result<Type, Failure> {
         let (dtype, shape) = self.held()?;
         Ok(Type::new(if self.weak { default_dtype(dtype) } else { dtype }, shape))
+    }
+
+    /// The [`ty`](Self::ty) of each.
+    pub(crate) fn types(arrays: &[Array]) -> Result<Vec<Type>, Failure> {
+        arrays.iter().map(Array::ty).collect()
     }
 
     /// Whether this is a weak scalar that still has its full precision.

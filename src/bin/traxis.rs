@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use traxis::graph::{Type, to_dot};
+use serde_json::json;
+use traxis::graph::to_dot;
 use traxis::prelude::*;
 use traxis::{KernelTime, files, stablehlo::Module};
-use traxis_primitives::{Failure, with_element};
+use traxis_lowering::Program;
+use traxis_primitives::Failure;
 
 /// Runs StableHLO programs on the CPU or on any GPU.
 ///
@@ -98,29 +100,18 @@ struct Placed {
     anchor: Option<Array>,
 }
 
-impl Placed {
-    fn new(inputs: Vec<Array>, device: Device) -> Result<Self> {
-        let inputs: Vec<_> = inputs.iter().map(|x| x.to(&device)).collect();
-        inputs.iter().try_for_each(Array::wait)?;
-        Ok(Self { anchor: inputs.is_empty().then(|| Array::from(false).to(&device)), inputs })
-    }
-}
-
-/// `module` as a function of placed arguments.
-fn placed(module: Module) -> Boxed<Placed, Vec<Array>> {
-    jit(move |arguments: Placed| module.try_call(arguments.inputs)).boxed()
-}
-
 impl Call {
     fn load(&self, device: Device) -> Result<(Boxed<Placed, Vec<Array>>, Placed)> {
         let module = Module::load(&self.program)?;
         let mut inputs = self.inputs.iter().map(files::load_array).collect::<Result<Vec<_>>>()?;
         for (x, ty) in inputs.iter_mut().zip(module.graph().input_types()) {
-            if (x.dtype(), ty.dtype) == (DType::F32, DType::BF16) {
-                *x = x.to(&device).astype(DType::BF16);
-            }
+            let is_widened = (x.dtype(), ty.dtype) == (DType::F32, DType::BF16);
+            *x = if is_widened { x.to(&device).astype(DType::BF16) } else { x.to(&device) };
+            x.wait()?;
         }
-        Ok((placed(module), Placed::new(inputs, device)?))
+        let anchor = inputs.is_empty().then(|| Array::from(false).to(&device));
+        let function = jit(move |arguments: Placed| module.try_call(arguments.inputs));
+        Ok((function.boxed(), Placed { inputs, anchor }))
     }
 }
 
@@ -154,16 +145,13 @@ fn run(call: &Call, out: Option<PathBuf>, device: Device) -> Result<String> {
 }
 
 fn show(module: Module, stage: Stage, device: Device) -> Result<String> {
-    // A plan depends on layouts, and `zeros` alone may be a view of one element.
-    let dense = |ty: &Type| with_element!(ty.dtype, T => Ok(zeros(&ty.shape, ty.dtype).to_ndarray::<T>()?.into()));
-    let types = module.graph().input_types();
-    let arguments = || Placed::new(types.iter().map(dense).collect::<Result<_>>()?, device);
+    let program = || Program::new(module.graph().clone());
     let text = match stage {
         Stage::Graph => module.written_graph().to_string(),
         Stage::Simplified => module.graph().to_string(),
         Stage::Dot => to_dot(module.graph()),
-        Stage::Plan => placed(module).plan(arguments()?)?.to_string(),
-        Stage::Wgsl => placed(module).wgsl(arguments()?)?.join("\n"),
+        Stage::Plan => program().plan(device, &[])?.to_string(),
+        Stage::Wgsl => program().gpu_plan(device, &[])?.wgsl().join("\n"),
     };
     Ok(text + "\n")
 }
@@ -181,7 +169,6 @@ fn bench(call: &Call, json: bool, lists_kernels: bool, device: Device) -> Result
     }
     samples.sort();
     let (runs, median) = (samples.len(), samples[samples.len() / 2]);
-    let [first_call, seconds] = [first, median].map(|time| time.as_secs_f64());
     let profile = lists_kernels.then(|| function.profile(&arguments)).transpose()?;
     if !json {
         let table = profile.map(|profile| format!("\n{profile}\n")).unwrap_or_default();
@@ -189,20 +176,15 @@ fn bench(call: &Call, json: bool, lists_kernels: bool, device: Device) -> Result
             "first call: {first:.3?}\nmedian of {runs} runs: {median:.3?}\n{table}"
         ));
     }
-    let list = profile.map(|profile| {
-        let objects: Vec<_> = profile.kernels.iter().map(kernel_json).collect();
-        format!(r#", "kernels": [{}]"#, objects.join(", "))
-    });
-    let list = list.unwrap_or_default();
-    Ok(format!(r#"{{"first_call": {first_call}, "seconds": {seconds}{list}}}"#) + "\n")
-}
-
-/// A label holds no text from the program, so Rust and JSON quote it alike.
-fn kernel_json(KernelTime { label, launches, time, bytes, .. }: &KernelTime) -> String {
-    let (label, seconds) = (label.trim(), time.as_secs_f64());
-    format!(
-        r#"{{"kernel": {label:?}, "launches": {launches}, "seconds": {seconds}, "bytes": {bytes}}}"#
-    )
+    let mut report = json!({"first_call": first.as_secs_f64(), "seconds": median.as_secs_f64()});
+    let kernel = |KernelTime { label, launches, time, bytes, .. }: &KernelTime| {
+        let seconds = time.as_secs_f64();
+        json!({"kernel": label.trim(), "launches": launches, "seconds": seconds, "bytes": bytes})
+    };
+    if let Some(profile) = profile {
+        report["kernels"] = profile.kernels.iter().map(kernel).collect();
+    }
+    Ok(format!("{report}\n"))
 }
 
 fn execute(Options { command, device }: Options) -> Result<()> {
@@ -226,9 +208,10 @@ fn execute(Options { command, device }: Options) -> Result<()> {
 
 fn main() -> ExitCode {
     let Err(error) = execute(Options::parse()) else { return ExitCode::SUCCESS };
-    // A failure ends with a line of Rust, which means nothing to someone at a shell.
-    let (message, has_line) = (format!("{error:#}"), error.is::<Failure>());
-    let bare = message.rsplit_once(" (at ").filter(|_| has_line).map(|(bare, _)| bare);
-    eprintln!("error: {}", bare.unwrap_or(&message));
+    match error.downcast_ref::<Failure>() {
+        // Its line of Rust would mean nothing to someone at a shell.
+        Some(failure) => eprintln!("error: {}", failure.message()),
+        None => eprintln!("error: {error:#}"),
+    }
     ExitCode::FAILURE
 }

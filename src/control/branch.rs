@@ -2,12 +2,12 @@
 
 use anyhow::{Result, ensure};
 use traxis_primitives::ops::Cond;
-use traxis_primitives::{Builder, DType, Graph, Scalar};
+use traxis_primitives::{Atom, Builder, DType, Graph, Type};
 
 use super::{call, predicate, scalar, share_constants};
 use crate::array::default_dtype;
 use crate::function::Returned;
-use crate::ops::common_dtype;
+use crate::ops::promoted;
 use crate::trace::{self, Traced, attempt};
 use crate::tree::{Flat, Outline};
 use crate::{Array, Tree};
@@ -82,61 +82,39 @@ fn branches(
 ) -> Result<Flat> {
     // Rust numbers keep their precision until the other branches have said what type they take.
     let settle = |x: &Array| if x.as_literal().is_some() { Ok(x.clone()) } else { x.narrowed() };
-    let trace = |number| {
-        trace::trace(&Default::default(), &[], Vec::new(), &|none| {
-            branch(number, none)?.try_map(settle)
-        })
-    };
+    let trace =
+        |number| trace::trace_like(&Flat::default(), &|none| branch(number, none)?.try_map(settle));
     let traces = (0..names.len()).map(trace).collect::<Result<Vec<Traced>>>()?;
 
-    let (first, first_types) = (&traces[0].closure, traces[0].graph.output_types());
+    let first = &traces[0].closure;
     let paths = outline(first.placeholders()).paths("output");
-    let mut results = vec![Vec::new(); first_types.len()];
-    for (traced, name) in traces.iter().zip(names) {
-        let is_alike = traced.closure.structure == first.structure;
+    for (Traced { closure, .. }, name) in traces.iter().zip(names) {
         ensure!(
-            is_alike,
+            closure.structure == first.structure,
             "{} and {name} give trees of different structure: {paths:?} and {:?}",
             names[0],
-            outline(traced.closure.placeholders()).paths("output")
+            outline(closure.placeholders()).paths("output")
         );
-        for (output, (mut ty, &weak)) in
-            traced.graph.output_types().into_iter().zip(&traced.closure.weak).enumerate()
-        {
-            ty.dtype = if weak { default_dtype(ty.dtype) } else { ty.dtype };
-            results[output].push((ty, weak, name));
-        }
     }
-    let unify = |(results, path): (&Vec<(traxis_primitives::Type, bool, &String)>, &String)| {
-        let stand_ins: Vec<Array> = results
-            .iter()
-            .map(|(ty, weak, _)| Array::literal(Scalar::zero(ty.dtype)).with_weak(*weak))
-            .collect();
-        let (dtype, weak) = common_dtype(&stand_ins).unwrap_or((results[0].0.dtype, false));
-        let (leader, _, leading) =
-            results.iter().find(|(ty, ..)| ty.dtype == dtype).unwrap_or(&results[0]);
-        for (ty, weak, name) in results {
-            let fits = ty.shape == leader.shape && (*weak || ty.dtype == leader.dtype);
-            ensure!(
-                fits,
-                "{path} is {leader} in {leading}, but {ty} in {name}; make them agree with `astype` or `broadcast_to`"
-            );
-        }
-        Ok((dtype, weak))
+    let unify = |(output, path): (usize, &String)| {
+        let result = |Traced { graph, closure, .. }: &Traced| {
+            let (ty, weak) = (graph.type_of(graph.outputs()[output]), closure.weak[output]);
+            (if weak { ty.with_dtype(default_dtype(ty.dtype)) } else { ty }, weak)
+        };
+        agreed_dtype(&traces.iter().map(result).collect::<Vec<_>>(), names, path)
     };
     let (dtypes, weak): (Vec<DType>, Vec<bool>) =
-        results.iter().zip(&paths).map(unify).collect::<Result<_>>()?;
+        paths.iter().enumerate().map(unify).collect::<Result<_>>()?;
 
     let (constants, graphs) = share_constants(&traces.iter().collect::<Vec<_>>())?;
     let convert = |graph: &Graph| {
         Builder::new(trace::source()).nested(graph.input_types(), |builder, inputs| {
             let results = builder.inline(graph, inputs)?.into_iter().zip(&dtypes);
-            results
-                .map(|(x, &dtype)| {
-                    x.literal()
-                        .map_or_else(|| builder.convert(x, dtype), |x| Ok(x.convert(dtype).into()))
-                })
-                .collect()
+            let convert = |(x, &dtype): (Atom, _)| match x {
+                Atom::Literal(x) => Ok(x.convert(dtype).into()),
+                Atom::Var(_) => builder.convert(x, dtype),
+            };
+            results.map(convert).collect()
         })
     };
     let cond = Cond {
@@ -148,4 +126,20 @@ fn branches(
         first.structure.clone(),
         leaves.into_iter().zip(weak).map(|(x, weak)| x.with_weak(weak)).collect(),
     ))
+}
+
+/// The element type of the result at `path`, and whether it is weak, from those of each branch.
+fn agreed_dtype(results: &[(Type, bool)], names: &[String], path: &str) -> Result<(DType, bool)> {
+    let dtypes: Vec<_> = results.iter().map(|(ty, weak)| (ty.dtype, *weak)).collect();
+    let (dtype, weak) = promoted(&dtypes).unwrap_or((dtypes[0].0, false));
+    let place = dtypes.iter().position(|&(own, _)| own == dtype).unwrap_or(0);
+    let (leader, leading) = (&results[place].0, &names[place]);
+    for ((ty, weak), name) in results.iter().zip(names) {
+        ensure!(
+            ty.shape == leader.shape && (*weak || ty.dtype == leader.dtype),
+            "{path} is {leader} in {leading}, but {ty} in {name}; make them agree with `astype` or \
+             `broadcast_to`"
+        );
+    }
+    Ok((dtype, weak))
 }

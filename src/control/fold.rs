@@ -86,12 +86,10 @@ fn monoid(operands: &Flat, identity: &Flat, paths: &[String], combine: Body<'_>)
 
 fn fold(operands: Flat, monoid: Monoid, axes: &Axes) -> Result<Flat> {
     let shape = common_shape(&operands.leaves)?;
-    let (ty, operands) = (
-        Type::new(crate::DType::Bool, &shape),
-        operands.try_map(|x| x.narrowed()?.stretched(&shape))?,
-    );
+    let operands = operands.try_map(|x| x.narrowed()?.stretched(&shape))?;
+    let first = operands.leaves.first().context("`reduce` needs at least one array")?;
     let fold = Fold {
-        axes: axes.resolve(&operands.leaves.first().map_or(Ok(ty), Array::ty)?)?,
+        axes: axes.resolve(&first.ty()?)?,
         parts: (0..operands.leaves.len()).collect(),
         monoid: monoid.into(),
     };
@@ -123,7 +121,7 @@ pub fn associative_scan<T: Tree, R: Returned<Tree = T>>(
     let (paths, elements, axis) =
         (Outline::of(&elements).paths("elements"), Flat::of(&elements), axis.into());
     attempt_like(&elements.structure.clone(), || {
-        let types = elements.leaves.iter().map(Array::ty).collect::<Result<Vec<_>, _>>()?;
+        let types = Array::types(&elements.leaves)?;
         let axes = types.iter().map(|ty| axis.single(ty)).collect::<Result<Vec<usize>>>()?;
         let length = types.first().map_or(0, |ty| ty.shape[axes[0]]);
         for ((ty, &axis), path) in types.iter().zip(&axes).zip(&paths) {

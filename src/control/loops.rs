@@ -7,9 +7,9 @@ use traxis_primitives::ops::{Scan, While};
 use super::{call, predicate, scalar, share_constants};
 use crate::array::Abstract;
 use crate::function::Returned;
-use crate::ops::common_dtype;
+use crate::ops::{common_dtype, promoted};
 use crate::trace::{self, Arrays, Body, Traced, attempt_like};
-use crate::tree::{Flat, Outline};
+use crate::tree::{Flat, Outline, Parts};
 use crate::{Argument, Array, Tree};
 
 /// A loop's state, and the body that has been traced for it.
@@ -59,13 +59,10 @@ fn trace_body(
         let results = body.graph.output_types().into_iter().zip(&body.closure.weak).take(parts);
         let mut has_changed = false;
         for (((new, &is_weak), old), path) in results.zip(&mut initial.leaves).zip(&paths) {
-            let (ty, stand_in) = (
-                old.ty()?,
-                Array::literal(traxis_primitives::Scalar::zero(new.dtype)).with_weak(is_weak),
-            );
+            let ty = old.ty()?;
             if old.weak
                 && (ty.dtype != new.dtype || !is_weak)
-                && common_dtype(&[old.clone(), stand_in])?.0 == new.dtype
+                && promoted(&[(ty.dtype, true), (new.dtype, is_weak)])?.0 == new.dtype
             {
                 (*old, has_changed) = (old.converted(new.dtype)?.with_weak(is_weak), true);
             }
@@ -114,7 +111,7 @@ fn repeat(
     let Looped { state, body } = trace_body(initial, outline, &Flat::default(), body)?;
     let checked =
         |x| condition(x)?.try_map(|holds| predicate(holds, "the condition of `while_loop`"));
-    let condition = trace::trace(&state.structure, &state.abstracts()?, Vec::new(), &checked)?;
+    let condition = trace::trace_like(&state, &checked)?;
     let (constants, graphs) = share_constants(&[&condition, &body])?;
     let [condition, graph] = graphs.try_into().ok().context("two graphs")?;
     let repeat = While {
@@ -186,7 +183,7 @@ impl<S: Tree> Argument for Counted<S> {
 }
 
 impl<S: Tree> Tree for Counted<S> {
-    fn unflatten(parts: &mut crate::tree::Parts<'_>) -> Option<Self> {
+    fn unflatten(parts: &mut Parts<'_>) -> Option<Self> {
         Some(Self { counter: parts.leaf()?, state: S::unflatten(parts)? })
     }
 }

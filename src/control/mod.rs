@@ -9,7 +9,7 @@ mod loops;
 mod print;
 
 use anyhow::{Result, ensure};
-use traxis_primitives::{Builder, Graph, Type};
+use traxis_primitives::{Builder, DType, Graph, Type};
 use traxis_transforms::lift_axis_indices;
 
 pub use branch::{cond, switch};
@@ -18,6 +18,7 @@ pub use loops::{fori_loop, scan, scan_for, scan_reverse, while_loop};
 pub use print::debug_print;
 
 use crate::function::Returned;
+use crate::ops::apply;
 use crate::trace::{self, Traced};
 use crate::tree::Flat;
 use crate::{Array, Tree};
@@ -34,8 +35,7 @@ fn share_constants(traces: &[&Traced]) -> Result<(Vec<Array>, Vec<Graph>)> {
     let mut lifted = Vec::new();
     for traced in traces {
         let (graph, indices) = lift_axis_indices(&traced.graph)?;
-        let indices =
-            indices.into_iter().map(|index| anyhow::Ok(trace::bind(index, &[])?.swap_remove(0)));
+        let indices = indices.into_iter().map(|index| apply(index, &[]));
         let own = indices.chain(traced.closure.captures.iter().cloned().map(Ok));
         lifted.push((
             own.map(|x| Ok(constants.position(x?))).collect::<Result<Vec<usize>>>()?,
@@ -60,12 +60,7 @@ fn share_constants(traces: &[&Traced]) -> Result<(Vec<Array>, Vec<Graph>)> {
 }
 
 /// `x` as a scalar of the kind that `is_right` tests for, which an error calls `wanted`.
-fn scalar(
-    x: &Array,
-    role: &str,
-    wanted: &str,
-    is_right: fn(crate::DType) -> bool,
-) -> Result<Array> {
+fn scalar(x: &Array, role: &str, wanted: &str, is_right: fn(DType) -> bool) -> Result<Array> {
     let ty = x.ty()?;
     ensure!(
         ty.rank() == 0 && is_right(ty.dtype),
@@ -75,5 +70,5 @@ fn scalar(
 }
 
 fn predicate(x: &Array, role: &str) -> Result<Array> {
-    scalar(x, role, "bool", |dtype| dtype == crate::DType::Bool)
+    scalar(x, role, "bool", |dtype| dtype == DType::Bool)
 }

@@ -3,14 +3,14 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use traxis_primitives::ops::{Custom, CustomRule, Rule};
-use traxis_primitives::{Builder, Failure, Graph};
+use traxis_primitives::{Builder, Failure};
 
 use super::matching;
-use crate::array::Abstract;
-use crate::function::{Returned, Wrapper};
-use crate::trace::{self, Body, MapScope, attempt_like, leave};
+use crate::function::{Call, Returned, Wrapper, with_rule};
+use crate::ops::apply;
+use crate::trace::{self, Body, attempt_like, leave};
 use crate::tree::{Flat, Outline, Structure};
 use crate::{Argument, Function, Tree};
 
@@ -30,12 +30,8 @@ pub fn stop_gradient<T: Tree>(tree: impl Argument<Tree = T>) -> T {
             return Ok(x.clone());
         }
         let body = Builder::new(trace::source()).nested([x.ty()?], |_, x| Ok(x.to_vec()))?;
-        Ok(trace::bind(
-            Custom { body, rule: CustomRule::StopGradient }.into(),
-            std::slice::from_ref(x),
-        )?
-        .swap_remove(0)
-        .with_weak(x.weak))
+        let stop = Custom { body, rule: CustomRule::StopGradient };
+        Ok(apply(stop, std::slice::from_ref(x))?.with_weak(x.weak))
     };
     attempt_like(&tree.structure.clone(), || tree.try_map(stop).map(Flat::into_tree))
 }
@@ -52,12 +48,26 @@ pub struct Checkpoint<F, M> {
     marker: PhantomData<fn(M)>,
 }
 
+impl<F: Function<M>, M> Function<Wrapper> for Checkpoint<F, M> {
+    type Input = F::Input;
+    type First = F::First;
+    type Output = F::Output;
+
+    fn apply(&self, arguments: Flat) -> Result<Flat> {
+        checkpointed(&|x| self.function.apply(x), arguments)
+    }
+
+    fn failed_result(&self, arguments: Flat, failure: &Failure) -> Option<Flat> {
+        self.function.failed_result(arguments, failure)
+    }
+}
+
 fn checkpointed(function: Body<'_>, arguments: Flat) -> Result<Flat> {
-    // Weak scalars are captured, so that they are narrowed outside.
-    let held = arguments.clone();
-    let traced = trace::trace(&Structure::default(), &[], Vec::new(), &|_| {
-        function(held.clone())?.narrowed()
-    })?;
+    if !trace::is_tracing() {
+        return function(arguments);
+    }
+    // The arguments are captured, so that weak scalars are narrowed outside.
+    let traced = trace::trace_like(&Flat::default(), &|_| function(arguments.clone())?.narrowed())?;
     let call = Custom { body: traced.graph.with_captures(0), rule: CustomRule::Checkpoint };
     traced.closure.result(trace::bind(call.into(), &traced.closure.captures)?)
 }
@@ -89,7 +99,7 @@ pub fn custom_jvp<
     let rule = move |call: &Call, both: Flat| {
         let (primals, tangents) = both.into_tree();
         let (result, tangent) = leave(|| rule(primals, tangents)).into_result()?;
-        let result = call.result::<F::Output>(Flat::of(&result))?;
+        let result = checked_result(call, &result)?;
         let tangent = matching(
             Flat::of(&tangent),
             &result,
@@ -128,8 +138,7 @@ pub fn custom_vjp<
         let (primals, tangents): (F::Input, F::Input) = both.into_tree();
         let (input, paths) = (Flat::of(&primals), Outline::of(&primals).paths("input"));
         let (result, saved) = leave(|| forward(primals)).into_result()?;
-        let (result, saved) =
-            (call.result::<F::Output>(Flat::of(&result))?, Flat::of(&saved).narrowed()?);
+        let (result, saved) = (checked_result(call, &result)?, Flat::of(&saved).narrowed()?);
         let transpose = |both: Flat| {
             let (saved, cotangent) = both.into_tree();
             let cotangents = Flat::of(&leave(|| backward(saved, cotangent)).into_result()?);
@@ -139,8 +148,7 @@ pub fn custom_vjp<
             ))
         };
         let both = saved.clone().followed_by(result.clone());
-        let body =
-            trace::trace(&both.structure, &both.abstracts()?, Vec::new(), &transpose)?.closed()?;
+        let body = trace::trace_like(&both, &transpose)?.closed()?;
         let adjoint = Custom { body, rule: CustomRule::Adjoint(saved.leaves.len()) };
         let tangents = trace::bind(adjoint.into(), &saved.followed_by(Flat::of(&tangents)).leaves)?;
         Ok(result.clone().followed_by(Flat::new(result.structure, tangents)))
@@ -158,88 +166,42 @@ pub struct CustomJvp<F, M> {
     marker: PhantomData<fn(M)>,
 }
 
-/// One call of a function with a rule: all that it takes to trace the rule later.
-struct Call {
-    input: Structure,
-    arguments: Vec<Abstract>,
-    output: Structure,
-    results: Vec<traxis_primitives::Type>,
-    maps: Vec<MapScope>,
-}
+impl<F: Function<M>, M> Function<Wrapper> for CustomJvp<F, M> {
+    type Input = F::Input;
+    type First = F::First;
+    type Output = F::Output;
 
-impl Call {
-    /// What a rule gave as the function's result, which must have that result's types.
-    fn result<T: Tree>(&self, given: Flat) -> Result<Flat> {
-        anyhow::ensure!(
-            given.structure == self.output,
-            "the rule's result differs in structure from the function's"
-        );
-        let paths = Outline::of_flat::<T>(given.clone()).paths("output");
-        let mut expected = self.results.iter().zip(paths);
-        given.try_map(|x| {
-            let (wanted, path) = expected.next().expect("the structures agree");
-            let x = if x.weak { x.converted(wanted.dtype)? } else { x.clone() };
-            anyhow::ensure!(
-                x.ty()? == *wanted,
-                "the rule gives {path} as {}, but the function gives {wanted}",
-                x.ty()?
-            );
-            Ok(x)
-        })
+    fn apply(&self, arguments: Flat) -> Result<Flat> {
+        with_rule(&|x| self.function.apply(x), arguments, |call| deferred(call, self.rule.clone()))
     }
 
-    fn trace(&self, rule: &FlatRule) -> Result<Graph> {
-        let leaves = [&self.arguments[..], &self.arguments].concat();
-        trace::untraced(|| {
-            trace::trace(&self.input.followed_by(&self.input), &leaves, self.maps.clone(), &|x| {
-                rule(self, x)
-            })?
-            .closed()
-        })
+    fn failed_result(&self, arguments: Flat, failure: &Failure) -> Option<Flat> {
+        self.function.failed_result(arguments, failure)
     }
 }
 
-fn with_rule(function: Body<'_>, rule: Arc<FlatRule>, arguments: Flat) -> Result<Flat> {
-    let arguments = arguments.narrowed()?;
-    let leaves = arguments.abstracts()?.into_vec();
-    let traced =
-        trace::trace(&arguments.structure, &leaves, Vec::new(), &|x| function(x)?.narrowed())?;
-    let (body, source) = (traced.closed()?, trace::source());
-    let call = Call {
-        input: arguments.structure,
-        arguments: leaves,
-        output: traced.closure.structure.clone(),
-        results: body.output_types(),
-        maps: trace::named_maps(),
-    };
-    let rule = Rule(Arc::new(move || trace::at(source, || call.trace(&*rule))) as Arc<_>);
-    traced.closure.result(trace::bind(
-        Custom { body, rule: CustomRule::Jvp(rule) }.into(),
-        &arguments.leaves,
-    )?)
+/// `rule` for one call, inside the maps that are around that call.
+fn deferred(call: Call, rule: Arc<FlatRule>) -> CustomRule {
+    let maps = trace::named_maps();
+    CustomRule::Jvp(Rule(Arc::new(move || {
+        let leaves = [&call.arguments[..], &call.arguments].concat();
+        call.trace(&call.input.followed_by(&call.input), &leaves, maps.clone(), &|x| rule(&call, x))
+    })))
 }
 
-macro_rules! wrappers {
-    ($($Wrapper:ident |$this:ident, $function:ident, $arguments:ident| $staged:expr;)*) => {$(
-        impl<F: Function<M>, M> Function<Wrapper> for $Wrapper<F, M> {
-            type Input = F::Input;
-            type First = F::First;
-            type Output = F::Output;
-
-            fn apply(&self, $arguments: Flat) -> Result<Flat> {
-                let ($this, $function) = (self, |x| self.function.apply(x));
-                // No derivative can come to a call that is not being traced.
-                if trace::is_tracing() { $staged } else { $function($arguments) }
-            }
-
-            fn failed_result(&self, arguments: Flat, failure: &Failure) -> Option<Flat> {
-                self.function.failed_result(arguments, failure)
-            }
-        }
-    )*};
-}
-
-wrappers! {
-    Checkpoint |_this, function, arguments| checkpointed(&function, arguments);
-    CustomJvp |this, function, arguments| with_rule(&function, this.rule.clone(), arguments);
+/// What a rule gave as the result of `call`, which must have that result's types.
+fn checked_result(call: &Call, given: &impl Tree) -> Result<Flat> {
+    let (paths, given) = (Outline::of(given).paths("output"), Flat::of(given));
+    ensure!(
+        given.structure == call.output,
+        "the rule's result differs in structure from the function's"
+    );
+    let mut expected = call.results.iter().zip(paths);
+    given.try_map(|x| {
+        let (wanted, path) = expected.next().expect("the structures agree");
+        let x = if x.weak { x.converted(wanted.dtype)? } else { x.clone() };
+        let ty = x.ty()?;
+        ensure!(ty == *wanted, "the rule gives {path} as {ty}, but the function gives {wanted}");
+        Ok(x)
+    })
 }

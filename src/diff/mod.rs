@@ -9,7 +9,7 @@ mod products;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use traxis_primitives::{Builder, Graph};
+use traxis_primitives::{Atom, Builder, Graph};
 use traxis_transforms::Linearization;
 
 pub use custom::{Checkpoint, CustomJvp, checkpoint, custom_jvp, custom_vjp, stop_gradient};
@@ -71,9 +71,7 @@ impl Point {
         }
         Counts::add(1, 0);
         let Traced { graph, closure, .. } =
-            trace::trace(&arguments.structure, &arguments.abstracts()?, Vec::new(), &|x| {
-                function(x)?.narrowed()
-            })?;
+            trace::trace_like(&arguments, &|x| function(x)?.narrowed())?;
         WeakUses::new(&graph, &arguments.leaves).check(&arguments.leaves)?;
         let is_variable = |input: usize| {
             input.checked_sub(graph.captures()).is_some_and(|leaf| variables.leaves.contains(&leaf))
@@ -86,11 +84,7 @@ impl Point {
     /// The function's results, followed by what `derive` builds from the residuals, as one program.
     fn run(
         &self,
-        derive: impl FnOnce(
-            &mut Builder,
-            &Linearization,
-            &[traxis_primitives::Atom],
-        ) -> Result<Vec<traxis_primitives::Atom>>,
+        derive: impl FnOnce(&mut Builder, &Linearization, &[Atom]) -> Result<Vec<Atom>>,
         keep: impl Fn(usize) -> bool,
     ) -> Result<Arrays> {
         let linear = Linearization::new(&self.graph, &self.active)?;

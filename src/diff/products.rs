@@ -9,8 +9,8 @@ use traxis_primitives::Failure;
 
 use super::{Point, Variables, like, matching};
 use crate::function::Wrapper;
-use crate::trace::{self, Arrays, Body, attempt, enter};
-use crate::tree::{Flat, Outline, Parts};
+use crate::trace::{self, Arrays, Body, enter};
+use crate::tree::{Flat, Outline};
 use crate::{Argument, Function, Tree};
 
 /// Forward mode: the value of `function` at `primals`, and its derivative there in the direction
@@ -28,11 +28,15 @@ pub fn jvp<F: Function<M>, M>(
     primals: impl Argument<Tree = F::Input>,
     tangents: impl Argument<Tree = F::Input>,
 ) -> (F::Output, F::Output) {
-    attempt(|| {
-        let (primals, tangents) = (Flat::of(&primals), Flat::of(&tangents));
-        forward(&|x| function.apply(x), Variables::leading::<F::Input>(&primals), primals, tangents)
-            .map(Flat::into_tree)
-    })
+    let (source, primals, tangents) = (trace::source(), Flat::of(&primals), Flat::of(&tangents));
+    let variables = Variables::leading::<F::Input>(&primals);
+    match enter(|| forward(&|x| function.apply(x), variables, primals.clone(), tangents)) {
+        Ok(both) => both.into_tree(),
+        Err(error) => trace::failed(trace::note(source.blame(error)), |failure| {
+            let output = function.failed_result(primals, failure).unwrap_or_default().structure;
+            output.followed_by(&output)
+        }),
+    }
 }
 
 fn forward(
@@ -74,21 +78,12 @@ pub fn vjp<F: Function<M>, M>(
     let backward = backward.map(Arc::new).map_err(|error| trace::note(source.blame(error)));
     let output = match &backward {
         Ok(backward) => backward.output.clone().into_tree(),
-        Err(failure) => {
-            let structure =
-                function.failed_result(input.clone(), failure).unwrap_or_default().structure;
-            F::Output::unflatten(&mut Parts::failed(failure, Some(&structure)))
-                .unwrap_or_else(|| trace::raise(failure.clone()))
-        }
+        Err(failure) => trace::failed(failure.clone(), |failure| {
+            function.failed_result(input.clone(), failure).unwrap_or_default().structure
+        }),
     };
-    (
-        output,
-        Pullback {
-            backward,
-            input: Flat::new(input.structure, Arrays::new()),
-            marker: PhantomData,
-        },
-    )
+    let input = Flat::new(input.structure, Arrays::new());
+    (output, Pullback { backward, input, marker: PhantomData })
 }
 
 struct Backward {

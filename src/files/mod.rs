@@ -34,7 +34,7 @@ pub fn save_array(path: impl AsRef<Path>, array: &Array) -> Result<()> {
 
 /// Reads every array of a `.npz` or `.safetensors` file.
 pub fn load_named(path: impl AsRef<Path>) -> Result<Named> {
-    about("read", path.as_ref(), read_named)
+    about("read", path.as_ref(), |path| read_named(path, &mut |_| true))
 }
 
 /// Writes the leaves of `tree` to a `.npz` or `.safetensors` file.
@@ -55,17 +55,21 @@ pub fn save_tree(path: impl AsRef<Path>, tree: &(impl Argument + ?Sized)) -> Res
 /// shapes and element types that the file must have. Other arrays in the file are ignored.
 pub fn load_tree<T: Tree>(path: impl AsRef<Path>, like: &T) -> Result<T> {
     about("read", path.as_ref(), |path| {
-        let found = read_named(path)?;
+        let (wanted, mut names) = (named_leaves(like)?, Vec::new());
+        let found = read_named(path, &mut |name| {
+            names.push(name.to_string());
+            wanted.contains_key(name)
+        })?;
         let leaf = |(name, like): (String, Array)| {
             let Some(array) = found.get(&name) else {
-                let some: Vec<_> = found.keys().take(20).collect();
-                bail!("it has no array {name:?}; its {} arrays start with {some:?}", found.len())
+                let some = &names[..names.len().min(20)];
+                bail!("it has no array {name:?}; its {} arrays start with {some:?}", names.len())
             };
             let (actual, expected) = (array.ty()?, like.ty()?);
             ensure!(actual == expected, "its array {name:?} is {actual}, not {expected}");
             Ok(array.clone())
         };
-        let leaves = named_leaves(like)?.into_iter().map(leaf).collect::<Result<_>>()?;
+        let leaves = wanted.into_iter().map(leaf).collect::<Result<_>>()?;
         Ok(Flat::new(Flat::of(like).structure, leaves).into_tree())
     })
 }
@@ -87,10 +91,13 @@ impl Format {
     }
 }
 
-fn read_named(path: &Path) -> Result<Named> {
+/// Is shown the name of each array of a file, and says whether to read it.
+type Filter<'a> = &'a mut dyn FnMut(&str) -> bool;
+
+fn read_named(path: &Path, is_wanted: Filter<'_>) -> Result<Named> {
     match Format::of(path)? {
-        Format::Npz => npz::read(BufReader::new(File::open(path)?)),
-        Format::Safetensors => safetensors::read(&std::fs::read(path)?),
+        Format::Npz => npz::read(BufReader::new(File::open(path)?), is_wanted),
+        Format::Safetensors => safetensors::read(&std::fs::read(path)?, is_wanted),
     }
 }
 

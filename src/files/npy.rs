@@ -53,8 +53,8 @@ pub(super) fn read(mut reader: impl Read) -> Result<Array> {
     if is_fortran {
         ty.shape.reverse();
     }
-    let array = bytes::decode(&ty, data, is_big_endian)?;
-    Ok(if is_fortran { array.transpose(Vec::from_iter((0..ty.rank()).rev())) } else { array })
+    let array = bytes::decode(&ty, data.into(), is_big_endian)?;
+    Ok(if is_fortran { array.t() } else { array })
 }
 
 struct Header {

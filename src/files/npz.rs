@@ -6,18 +6,17 @@ use anyhow::{Context, Result};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::{Named, npy};
+use super::{Filter, Named, npy};
 
-pub(super) fn read(reader: impl Read + Seek) -> Result<Named> {
+pub(super) fn read(reader: impl Read + Seek, is_wanted: Filter<'_>) -> Result<Named> {
     let mut archive = ZipArchive::new(reader).context("it is truncated, or not a .npz archive")?;
-    let indices = 0..archive.len();
-    let member = |index| {
-        let file = archive.by_index(index)?;
-        let name = file.name().strip_suffix(".npy").unwrap_or(file.name()).to_string();
-        let array = npy::read(file).with_context(|| format!("in its array {name:?}"))?;
-        Ok((name, array))
+    let names = archive.file_names().map(|name| name.strip_suffix(".npy").unwrap_or(name).into());
+    let names: Vec<String> = names.collect();
+    let member = |(index, name): (usize, String)| {
+        let array = npy::read(archive.by_index(index)?);
+        array.with_context(|| format!("in its array {name:?}")).map(|array| (name, array))
     };
-    indices.map(member).collect()
+    names.into_iter().enumerate().filter(|(_, name)| is_wanted(name)).map(member).collect()
 }
 
 pub(super) fn write(writer: impl Write + Seek, arrays: &Named) -> Result<()> {

@@ -5,9 +5,9 @@ use std::io::Write;
 use anyhow::{Context, Result, ensure};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
-use traxis_primitives::{DType, Type};
+use traxis_primitives::{DType, Type, check_room};
 
-use super::{Named, bytes};
+use super::{Filter, Named, bytes};
 
 fn code(dtype: DType) -> Dtype {
     match dtype {
@@ -27,7 +27,7 @@ fn code(dtype: DType) -> Dtype {
     }
 }
 
-pub(super) fn read(file: &[u8]) -> Result<Named> {
+pub(super) fn read(file: &[u8], is_wanted: Filter<'_>) -> Result<Named> {
     let file = SafeTensors::deserialize(file).context("it is truncated, or not safetensors")?;
     let mut tensors = file.tensors();
     tensors.sort_by_key(|(name, view)| (view.data().as_ptr(), name.clone()));
@@ -36,15 +36,16 @@ pub(super) fn read(file: &[u8]) -> Result<Named> {
         let dtype = dtype.with_context(|| {
             format!("its array {name:?} has the type {:?}, which is not supported", view.dtype())
         })?;
-        let array = bytes::decode(&Type::new(dtype, view.shape()), view.data().to_vec(), false)?;
+        let array = bytes::decode(&Type::new(dtype, view.shape()), view.data().into(), false)?;
         Ok((name, array))
     };
-    tensors.into_iter().map(decode).collect()
+    tensors.into_iter().filter(|(name, _)| is_wanted(name)).map(decode).collect()
 }
 
 pub(super) fn write(writer: &mut impl Write, arrays: &Named) -> Result<()> {
     ensure!(!arrays.contains_key("__metadata__"), "safetensors reserves the name \"__metadata__\"");
     let encoded = arrays.values().map(bytes::encode).collect::<Result<Vec<_>>>()?;
+    check_room::<u8>(encoded.iter().map(|(_, data)| data.len()).sum())?;
     let views =
         encoded.iter().map(|(ty, data)| TensorView::new(code(ty.dtype), ty.shape.to_vec(), data));
     let views = views.collect::<Result<Vec<_>, _>>()?;

@@ -1,17 +1,18 @@
 //! A function with a batching rule of the user's own.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use traxis_primitives::ops::{Custom, CustomRule, Rule};
-use traxis_primitives::{Failure, Type};
+use traxis_primitives::ops::{CustomRule, Rule};
+use traxis_primitives::{Failure, Graph, Type};
 
-use super::{Function, MapAxes, Returned, Wrapper, map_axes};
+use super::{Call, Function, MapAxes, Returned, Wrapper, map_axes, with_rule};
+use crate::Array;
 use crate::array::Abstract;
 use crate::trace;
-use crate::tree::{Flat, Outline, Structure};
-use crate::{Array, Tree};
+use crate::tree::{Flat, Outline};
 
 /// What a batching rule is told about the map that calls it.
 #[derive(Clone, Debug)]
@@ -63,21 +64,18 @@ pub struct CustomVmap<F, M> {
     marker: PhantomData<fn(M)>,
 }
 
-impl<F: Function<M>, M> Function<Wrapper> for CustomVmap<F, M>
-where
-    F::Output: Tree,
-{
+impl<F: Function<M>, M> Function<Wrapper> for CustomVmap<F, M> {
     type Input = F::Input;
     type First = F::First;
     type Output = F::Output;
 
     fn apply(&self, arguments: Flat) -> Result<Flat> {
-        // No map can come to a call that is not being traced.
-        if trace::is_tracing() {
-            stage(&|x| self.function.apply(x), self.rule.clone(), arguments)
-        } else {
-            self.function.apply(arguments)
-        }
+        let rule = self.rule.clone();
+        with_rule(&|x| self.function.apply(x), arguments, |call| {
+            CustomRule::Vmap(Rule(Arc::new(move |size, mapped: &[bool]| {
+                batched(&call, &Batch { size, mapped: mapped.to_vec() }, &*rule)
+            })))
+        })
     }
 
     fn failed_result(&self, arguments: Flat, failure: &Failure) -> Option<Flat> {
@@ -85,75 +83,35 @@ where
     }
 }
 
-fn stage(function: trace::Body<'_>, rule: Arc<FlatRule>, arguments: Flat) -> Result<Flat> {
-    let arguments = arguments.narrowed()?;
-    let lane = Lane {
-        input: arguments.structure.clone(),
-        leaves: arguments.abstracts()?.into_vec(),
-        output: Structure::default(),
-        results: Vec::new(),
+/// The rule's graph, with the lanes first in each result that has them, and which those are.
+fn batched(call: &Call, batch: &Batch, rule: &FlatRule) -> Result<(Graph, Vec<bool>)> {
+    let widen = |ty: &Type, is_mapped: bool| {
+        if is_mapped { ty.with_axis(0, batch.size) } else { ty.clone() }
     };
-    let traced = trace::trace(&lane.input, &lane.leaves, Vec::new(), &|x| function(x)?.narrowed())?;
-    let (body, source) = (traced.closed()?, trace::source());
-    let lane =
-        Lane { output: traced.closure.structure.clone(), results: body.output_types(), ..lane };
-    let batch = move |size: usize, mapped: &[bool]| {
-        let batch = Batch { size, mapped: mapped.to_vec() };
-        trace::at(source, || trace::untraced(|| lane.batched(&batch, &*rule)))
-    };
-    traced.closure.result(trace::bind(
-        Custom { body, rule: CustomRule::Vmap(Rule(Arc::new(batch))) }.into(),
-        &arguments.leaves,
-    )?)
-}
-
-/// The signature of one lane's call.
-struct Lane {
-    input: Structure,
-    leaves: Vec<Abstract>,
-    output: Structure,
-    results: Vec<Type>,
-}
-
-impl Lane {
-    /// The rule's graph, with the lanes first in each result that has them, and which those are.
-    fn batched(
-        &self,
-        batch: &Batch,
-        rule: &FlatRule,
-    ) -> Result<(traxis_primitives::Graph, Vec<bool>)> {
-        let widen = |ty: &Type, is_mapped: bool| {
-            if is_mapped { ty.with_axis(0, batch.size) } else { ty.clone() }
-        };
-        let leaves: Vec<_> = self
-            .leaves
-            .iter()
-            .zip(&batch.mapped)
-            .map(|(x, &is_mapped)| Abstract { ty: widen(&x.ty, is_mapped), ..*x })
-            .collect();
-        let are_mapped = std::cell::RefCell::new(Vec::new());
-        let checked = |arguments| {
-            let (result, outline, axes) = rule(batch, arguments)?;
+    let leaf = |(x, &is_mapped): (&Abstract, _)| Abstract { ty: widen(&x.ty, is_mapped), ..*x };
+    let leaves: Vec<_> = call.arguments.iter().zip(&batch.mapped).map(leaf).collect();
+    let are_mapped = Cell::new(Vec::new());
+    let checked = |arguments| {
+        let (result, outline, axes) = rule(batch, arguments)?;
+        ensure!(
+            result.structure == call.output,
+            "the batching rule gives a tree of another structure than the function's"
+        );
+        let types = Array::types(&result.leaves)?;
+        let axes = map_axes::positions(&axes, &outline, "output", &types, false)?;
+        let mut result = result.narrowed()?;
+        for (((x, axis), lane), path) in
+            result.leaves.iter_mut().zip(&axes).zip(&call.results).zip(outline.paths("output"))
+        {
+            *x = axis.map_or(x.clone(), |axis| x.move_axis(axis, 0));
+            let (given, wanted) = (x.ty()?, widen(lane, axis.is_some()));
             ensure!(
-                result.structure == self.output,
-                "the batching rule gives a tree of another structure than the function's"
+                given == wanted,
+                "the batching rule gives {path} as {given}, lanes first, but it should be {wanted}"
             );
-            let types = result.leaves.iter().map(Array::ty).collect::<Result<Vec<_>, _>>()?;
-            let axes = map_axes::positions(&axes, &outline, "output", &types, false)?;
-            let mut result = result.narrowed()?;
-            for (((x, axis), lane), path) in
-                result.leaves.iter_mut().zip(&axes).zip(&self.results).zip(outline.paths("output"))
-            {
-                *x = axis.map_or(x.clone(), |axis| x.move_axis(axis, 0));
-                let (given, wanted) = (x.ty()?, widen(lane, axis.is_some()));
-                ensure!(
-                    given == wanted,
-                    "the batching rule gives {path} as {given}, lanes first, but it should be {wanted}"
-                );
-            }
-            are_mapped.replace(axes.iter().map(Option::is_some).collect());
-            Ok(result)
-        };
-        Ok((trace::trace(&self.input, &leaves, Vec::new(), &checked)?.closed()?, are_mapped.take()))
-    }
+        }
+        are_mapped.set(axes.iter().map(Option::is_some).collect());
+        Ok(result)
+    };
+    Ok((call.trace(&call.input, &leaves, Vec::new(), &checked)?, are_mapped.take()))
 }

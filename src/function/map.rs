@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use traxis_lowering::{Device, pmap_devices};
-use traxis_primitives::{Failure, Graph, Type};
+use traxis_primitives::{Failure, Graph};
 use traxis_transforms::{Map, VaryingResult};
 
 use super::map_axes::positions;
@@ -216,7 +216,7 @@ impl Options {
         arguments: &Flat,
         outliner: Outliner,
     ) -> Result<(Traced, Vec<Option<usize>>)> {
-        let types = arguments.leaves.iter().map(Array::ty).collect::<Result<Vec<Type>, _>>()?;
+        let types = Array::types(&arguments.leaves)?;
         let outline = outliner(arguments.clone());
         let in_axes =
             positions(&self.in_axes, &outline, "input", &types, false).context("in_axes")?;

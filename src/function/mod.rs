@@ -5,6 +5,7 @@ mod custom_vmap;
 mod jit;
 mod map;
 mod map_axes;
+mod rule;
 mod shard;
 
 use std::marker::PhantomData;
@@ -19,10 +20,11 @@ pub use custom_vmap::{Batch, CustomVmap, custom_vmap};
 pub use jit::{Jit, jit};
 pub use map::{Pmap, Vmap, pmap, vmap};
 pub use map_axes::MapAxes;
+pub(crate) use rule::{Call, with_rule};
 pub use shard::{replicate, shard, shard_over_grid};
 
 use crate::trace::{self, Body, Counts, Traced};
-use crate::tree::{Flat, Parts};
+use crate::tree::Flat;
 use crate::{Argument, Array, Tree};
 
 /// A function that transforms can wrap: a closure or `fn` of up to eight trees, each by value or
@@ -57,21 +59,11 @@ pub trait Function<Marker> {
         let arguments = Flat::take(arguments);
         let (structure, count) = (arguments.structure.clone(), arguments.leaves.len());
         checked(|| self.apply(arguments)).unwrap_or_else(|error| {
-            let failure = trace::note(source.blame(error));
-            let structure = |failure: &Failure| {
+            trace::failed(trace::note(source.blame(error)), |failure| {
                 let leaves = std::iter::repeat_n(Array::failed(failure.clone()), count).collect();
-                self.failed_result(Flat::new(structure, leaves), failure)
-            };
-            let fixed = Self::Output::unflatten(&mut Parts::failed(&failure, None));
-            let result = fixed.or_else(|| {
-                Self::Output::unflatten(&mut Parts::failed(
-                    &failure,
-                    Some(&structure(&failure)?.structure),
-                ))
-            });
-            result
-                .filter(|tree| !Flat::of(tree).leaves.is_empty())
-                .unwrap_or_else(|| trace::raise(failure))
+                let result = self.failed_result(Flat::new(structure, leaves), failure);
+                result.unwrap_or_default().structure
+            })
         })
     }
 
@@ -151,7 +143,7 @@ fn checked<T: Tree>(call: impl FnOnce() -> Result<Flat>) -> Result<T> {
 /// Traces a user's function for these arguments.
 fn record(function: Body<'_>, arguments: &Flat) -> Result<Traced> {
     Counts::add(1, 0);
-    trace::trace(&arguments.structure, &arguments.abstracts()?, Vec::new(), function)
+    trace::trace_like(arguments, function)
 }
 
 fn lower<T>(

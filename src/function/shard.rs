@@ -53,7 +53,7 @@ pub fn shard_over_grid<T: Tree>(
     attempt_like(&flat.structure, || {
         Device::check_grid(devices, grid)?;
         let (leaves, outline) = (flat.clone().narrowed()?.leaves, Outline::of(tree));
-        let types = leaves.iter().map(Array::ty).collect::<Result<Vec<_>, _>>()?;
+        let types = Array::types(&leaves)?;
         let levels =
             axes.into_iter().map(|x| positions(&x.into(), &outline, "tree", &types, false));
         let levels = levels.collect::<Result<Vec<_>>>()?;

@@ -48,11 +48,6 @@ pub(crate) fn position(axis: isize, rank: usize) -> Option<usize> {
     (position < rank).then_some(position)
 }
 
-/// An end of a range along an axis of `extent`, counted from its start, if it is in range.
-pub(super) fn bound(bound: isize, extent: usize) -> Option<usize> {
-    if bound == extent as isize { Some(extent) } else { position(bound, extent) }
-}
-
 impl Axes {
     /// The axes, for an operand of type `ty` inside the maps now in scope.
     pub(crate) fn resolve(&self, ty: &Type) -> Result<traxis_primitives::Axes> {

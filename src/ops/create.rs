@@ -83,10 +83,8 @@ pub fn arange_by(start: impl Into<Array>, end: impl Into<Array>, step: impl Into
             "`arange_by` cannot get from {start} to {end} in steps of {step}"
         );
         let [start, _, step] = given;
-        let counted = |(start, step): (Array, Array)| {
-            (iota([count as usize], 0, dtype.accumulator()) * step + start).converted(dtype)
-        };
-        fused((start, step), counted)
+        let steps = iota([count as usize], 0, dtype.accumulator());
+        fused([start, step, steps], |[start, step, steps]| (steps * step + start).converted(dtype))
     })
 }
 
@@ -97,8 +95,8 @@ pub fn linspace(start: impl Into<Array>, end: impl Into<Array>, count: usize) ->
     attempt(|| {
         let ends = [start.into(), end.into()];
         let (dtype, rank) = (inexact(common_dtype(&ends)?.0), common_shape(&ends)?.len());
-        fused(ends, |[start, end]| {
-            let steps = iota([&[count][..], &vec![1; rank]].concat(), 0, dtype.accumulator());
+        let steps = iota([&[count][..], &vec![1; rank]].concat(), 0, dtype.accumulator());
+        fused((ends, steps), |([start, end], steps)| {
             let last = count.max(2) - 1;
             let fraction = select(steps.eq(last), 1, &steps / last);
             (start * (1 - &fraction) + end * fraction).converted(dtype)
@@ -118,7 +116,7 @@ pub fn linspace(start: impl Into<Array>, end: impl Into<Array>, count: usize) ->
 pub fn meshgrid<const N: usize>(vectors: [impl Into<Array>; N]) -> [Array; N] {
     attempt(|| {
         let vectors = vectors.map(Into::into);
-        let types = vectors.iter().map(Array::ty).collect::<Result<Vec<_>, _>>()?;
+        let types = Array::types(&vectors)?;
         ensure!(types.iter().all(|ty| ty.rank() == 1), "meshgrid takes vectors, not {types:?}");
         let spread = |axis: usize| Movement::Broadcast {
             shape: types.iter().map(Type::size).collect(),

@@ -1,87 +1,17 @@
 //! Reading and updating elements at indices, as NumPy's integer indexing does.
 
-use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
+use anyhow::{Context, Result, ensure};
+use traxis_primitives::ops::{BinaryOp, Coordinate, Gather, Scatter, Span};
+use traxis_primitives::{DType, Kind, Scalar, Shape};
 
-use anyhow::{Context, Result, bail, ensure};
-use traxis_primitives::ops::{BinaryOp, Coordinate, Gather, Scatter};
-use traxis_primitives::{DType, Kind, Scalar, Shape, Type};
-
-use super::axes::bound;
 use super::elementwise::for_dtype;
+use super::parts::Choice;
 use super::promote::{common_dtype, common_shape};
-use super::{Axes, apply, select};
+use super::shape::span;
+use super::{Axes, Part, Parts, apply, arange_by, select};
 use crate::Array;
-use crate::trace::{attempt, fused};
-
-/// What [`Array::at`] takes for one axis: an integer, an array of them, or a range.
-#[derive(Clone)]
-pub struct Part(Choice);
-
-#[derive(Clone)]
-enum Choice {
-    Index(Array),
-    Range(isize, Option<isize>),
-}
-
-/// One [`Part`] for each leading axis: one alone, a tuple of them, or a `Vec<Part>`.
-#[derive(Clone)]
-pub struct Parts(Vec<Part>);
-
-macro_rules! parts {
-    ($($ty:ty, $x:pat => $choice:expr;)*) => {$(
-        impl From<$ty> for Part {
-            fn from($x: $ty) -> Self {
-                Self($choice)
-            }
-        }
-
-        impl From<$ty> for Parts {
-            fn from(part: $ty) -> Self {
-                Self(vec![part.into()])
-            }
-        }
-    )*};
-}
-
-macro_rules! integer_parts {
-    ($($integer:ty),*) => {$(
-        parts! {
-            $integer, index => Choice::Index(index.into());
-            Range<$integer>, range => Choice::Range(range.start as isize, Some(range.end as isize));
-            RangeFrom<$integer>, range => Choice::Range(range.start as isize, None);
-            RangeTo<$integer>, range => Choice::Range(0, Some(range.end as isize));
-        }
-    )*};
-}
-
-integer_parts!(i32, isize, usize);
-
-parts! {
-    Array, index => Choice::Index(index);
-    &Array, index => Choice::Index(index.clone());
-    RangeFull, _ => Choice::Range(0, None);
-}
-
-impl From<Vec<Part>> for Parts {
-    fn from(parts: Vec<Part>) -> Self {
-        Self(parts)
-    }
-}
-
-macro_rules! tuples {
-    () => {};
-    ($first:ident $($T:ident)*) => {
-        impl<$first: Into<Part>, $($T: Into<Part>),*> From<($first, $($T),*)> for Parts {
-            #[allow(non_snake_case)]
-            fn from(($first, $($T),*): ($first, $($T),*)) -> Self {
-                Self(vec![$first.into(), $($T.into()),*])
-            }
-        }
-        tuples!($($T)*);
-    };
-}
-
-tuples!(A B C D E F);
+use crate::array::index_dtype;
+use crate::trace::{attempt, enter, fused};
 
 #[derive(Clone)]
 enum Mode {
@@ -105,24 +35,20 @@ pub struct At {
     space: Shape,
     /// Each has the rank of the space, or is a scalar.
     indices: Vec<Array>,
+    /// Whether it is known that no element is chosen twice.
+    unique: bool,
     mode: Mode,
 }
 
-impl Array {
-    #[track_caller]
-    fn choose(
-        &self,
-        choice: impl FnOnce(Type) -> Result<(Vec<Coordinate>, Shape, Vec<Array>)>,
-    ) -> At {
-        let mut chosen = Default::default();
-        let array = attempt(|| {
-            chosen = choice(self.ty()?)?;
-            self.narrowed()
-        });
-        let (coordinates, space, indices) = chosen;
-        At { array, coordinates, space, indices, mode: Mode::Fill(None) }
-    }
+/// What an index is held against, while it is not known to be in range.
+#[derive(Clone, Copy)]
+struct Limits {
+    extent: usize,
+    /// The greatest index that is in range.
+    last: i64,
+}
 
+impl Array {
     /// The elements that NumPy's `x[parts]` names. Index arrays broadcast together. Their shape
     /// takes the place of their axes if those are neighbours, and otherwise comes first.
     ///
@@ -132,59 +58,67 @@ impl Array {
     /// assert_eq!(x.at((&rows, 1)).get().to_vec::<i32>()?, [5, 1, 5]);
     /// assert_eq!(x.at(&rows).add(10).to_vec::<i32>()?, [10, 11, 2, 3, 24, 25]);
     /// assert_eq!(x.at((1.., -1)).set(0).to_vec::<i32>()?, [0, 1, 2, 0, 4, 0]);
+    /// assert_eq!(x.at(s![..;2, 0]).set([7, 8]).to_vec::<i32>()?, [7, 1, 2, 3, 8, 5]);
     /// # anyhow::Ok(())
     /// ```
     #[track_caller]
     pub fn at(&self, parts: impl Into<Parts>) -> At {
-        self.choose(|ty| {
-            let mut parts: Vec<Choice> = parts.into().0.into_iter().map(|part| part.0).collect();
-            ensure!(parts.len() <= ty.rank(), "{} indices are too many for {ty}", parts.len());
-            parts.resize(ty.rank(), Choice::Range(0, None));
-            let indexed = |(axis, part): (usize, &Choice)| {
-                if let Choice::Index(x) = part { Some((axis, x.clone())) } else { None }
+        At::attempt(|| {
+            let (ty, Parts(mut parts)) = (self.ty()?, parts.into());
+            let count = parts.iter().filter(|part| !matches!(part, Choice::NewAxis)).count();
+            ensure!(count <= ty.rank(), "{count} indices are too many for {ty}");
+            parts.resize(parts.len() + ty.rank() - count, Choice::WHOLE);
+            let indexed = |(place, part): (usize, &Choice)| {
+                if let Choice::Index(x) = part { Some((place, x.clone())) } else { None }
             };
-            let (axes, arrays): (Vec<usize>, Vec<Array>) =
+            let (places, arrays): (Vec<usize>, Vec<Array>) =
                 parts.iter().enumerate().filter_map(indexed).unzip();
             let (shape, are_neighbours) =
-                (common_shape(&arrays)?, axes.windows(2).all(|pair| pair[1] == pair[0] + 1));
-            let start = axes.first().copied().filter(|_| are_neighbours).unwrap_or(0);
-            let (rank, mut space) = (ty.rank() - axes.len() + shape.len(), Shape::new());
-            let (mut coordinates, mut indices) = (Vec::new(), Vec::new());
-            for (axis, (part, &extent)) in parts.into_iter().zip(&ty.shape).enumerate() {
+                (common_shape(&arrays)?, places.windows(2).all(|pair| pair[1] == pair[0] + 1));
+            let start = places.first().copied().filter(|_| are_neighbours).unwrap_or(0);
+            let rank = parts.len() - places.len() + shape.len();
+            // An index whose axes lie just before the axis `end` of the space.
+            let spread = |index: Array, end: usize| {
+                let (own, mut spread) = (index.held()?.1, Shape::from_elem(1, rank));
+                spread[end - own.len()..end].copy_from_slice(own);
+                if own.is_empty() { Ok(index) } else { index.reshaped(&spread) }
+            };
+
+            let (mut coordinates, mut space, mut indices) = (Vec::new(), Shape::new(), Vec::new());
+            for part in parts {
                 let along = space.len() + if space.len() >= start { shape.len() } else { 0 };
                 match part {
+                    Choice::NewAxis => space.push(1),
                     Choice::Index(index) => {
-                        let (own, mut spread) = (index.held()?.1, Shape::from_elem(1, rank));
-                        spread[start + shape.len() - own.len()..][..own.len()].copy_from_slice(own);
-                        indices.push(if own.is_empty() {
-                            index.clone()
-                        } else {
-                            index.reshaped(&spread)?
-                        });
+                        indices.push(spread(index, start + shape.len())?);
                         coordinates.push(Coordinate::Index);
                     }
-                    Choice::Range(from, to) => {
-                        let bound = |end| bound(end, extent);
-                        let bounds = bound(from).zip(to.map_or(Some(extent), bound));
-                        let (from, to) = bounds.with_context(|| {
-                            let end = to.map(|end| end.to_string()).unwrap_or_default();
+                    Choice::Range(from, to, step) => {
+                        let (axis, extent) = (coordinates.len(), ty.shape[coordinates.len()]);
+                        let span = span(from, to, step, extent).with_context(|| {
+                            let to = to.map(|to| to.to_string()).unwrap_or_default();
                             format!(
-                                "the range {from}..{end} is out of bounds for axis {axis} of {ty}"
+                                "the range {from}..{to} is out of bounds for axis {axis} of {ty}"
                             )
                         })?;
-                        let length = to.saturating_sub(from);
-                        space.push(length);
-                        if length < extent {
-                            indices.push(from.min(to).into());
-                            coordinates.push(Coordinate::Window(along));
+                        space.push(span.len);
+                        coordinates.push(if step != 1 && span.len > 1 {
+                            indices.push(spread(stepped(span, step < 0), along + 1)?);
+                            Coordinate::Index
+                        } else if span.len < extent {
+                            indices.push(span.start.into());
+                            Coordinate::Window(along)
                         } else {
-                            coordinates.push(Coordinate::Along(along));
-                        }
+                            Coordinate::Along(along)
+                        });
                     }
                 }
             }
             space.insert_from_slice(start, &shape);
-            Ok((coordinates, space, indices))
+            Ok(At {
+                unique: shape.is_empty(),
+                ..At::new(self.narrowed()?, coordinates, space, indices)
+            })
         })
     }
 
@@ -192,9 +126,8 @@ impl Array {
     /// on the other axes. There the two arrays broadcast.
     #[track_caller]
     pub fn along_axis(&self, indices: impl Into<Array>, axis: impl Into<Axes>) -> At {
-        let indices = indices.into();
-        let mut stretched = None;
-        let at = self.choose(|ty| {
+        At::attempt(|| {
+            let (ty, indices) = (self.ty()?, indices.into());
             let (axis, given) = (axis.into().single(&ty)?, indices.ty()?);
             let fits = |other: usize| {
                 other == axis
@@ -215,24 +148,22 @@ impl Array {
             let space: Shape = (0..ty.rank()).map(extent).collect();
             let mut shape = space.clone();
             shape[axis] = ty.shape[axis];
-            stretched = Some(self.narrowed()?.stretched(&shape)?);
+            let array = self.narrowed()?.stretched(&shape)?;
             let coordinate =
                 |other| if other == axis { Coordinate::Index } else { Coordinate::Along(other) };
-            Ok(((0..ty.rank()).map(coordinate).collect(), space, vec![indices]))
-        });
-        At { array: stretched.unwrap_or(at.array), ..at }
+            Ok(At::new(array, (0..ty.rank()).map(coordinate).collect(), space, vec![indices]))
+        })
     }
 
     /// The block of shape `sizes` at `starts`, one scalar for each axis, clamped so that it fits.
     #[track_caller]
     fn block(&self, starts: Vec<Array>, sizes: &[usize]) -> At {
-        let at = self.choose(|ty| {
+        At::attempt(|| {
+            let ty = self.ty()?;
             let fits = sizes.len() == ty.rank()
                 && sizes.iter().zip(&ty.shape).all(|(size, extent)| size <= extent);
             ensure!(fits, "a block of {sizes:?} does not fit {ty}");
-            let are_scalars =
-                starts.iter().all(|start| start.held().is_ok_and(|(_, shape)| shape.is_empty()));
-            starts.iter().try_for_each(|start| start.held().map(drop))?;
+            let are_scalars = Array::types(&starts)?.iter().all(|start| start.rank() == 0);
             ensure!(
                 starts.len() == ty.rank() && are_scalars,
                 "{ty} needs one scalar start for each axis, not {starts:?}"
@@ -241,13 +172,10 @@ impl Array {
             let coordinate = |axis| {
                 if is_cut(&axis) { Coordinate::Window(axis) } else { Coordinate::Along(axis) }
             };
-            Ok((
-                (0..ty.rank()).map(coordinate).collect(),
-                sizes.into(),
-                (0..ty.rank()).filter(is_cut).map(|axis| starts[axis].clone()).collect(),
-            ))
-        });
-        at.clip()
+            let coordinates = (0..ty.rank()).map(coordinate).collect();
+            let indices = (0..ty.rank()).filter(is_cut).map(|axis| starts[axis].clone()).collect();
+            Ok(At::new(self.narrowed()?, coordinates, sizes.into(), indices).clip())
+        })
     }
 
     /// The slices at `indices` along `axis`. The shape of the indices takes that axis's place.
@@ -303,6 +231,12 @@ impl Array {
     }
 }
 
+/// The indices of `span`, in increasing order or in the other.
+fn stepped(span: Span, is_reversed: bool) -> Array {
+    let indices = arange_by(span.start, span.end(), span.step);
+    if is_reversed { indices.flip(0) } else { indices }
+}
+
 macro_rules! updates {
     ($($(#[$doc:meta])* $name:ident $op:expr;)*) => {$(
         $(#[$doc])*
@@ -315,6 +249,16 @@ macro_rules! updates {
 }
 
 impl At {
+    fn new(array: Array, coordinates: Vec<Coordinate>, space: Shape, indices: Vec<Array>) -> Self {
+        Self { array, coordinates, space, indices, unique: false, mode: Mode::Fill(None) }
+    }
+
+    #[track_caller]
+    fn attempt(choose: impl FnOnce() -> Result<Self>) -> Self {
+        let failed = |error| Self::new(attempt(|| Err(error)), vec![], Shape::new(), vec![]);
+        enter(choose).unwrap_or_else(failed)
+    }
+
     /// Moves indices that are out of range to the nearest end.
     pub fn clip(self) -> Self {
         Self { mode: Mode::Clip, ..self }
@@ -345,11 +289,17 @@ impl At {
             } else {
                 Array::literal(missing)
             };
-            fused((self.array.clone(), self.checked()?, missing), |(x, indices, missing)| {
-                let (indices, inside) = self.normalised(&indices)?;
+            let (indices, limits) = self.checked()?;
+            fused((self.array.clone(), indices, missing), |(x, indices, missing)| {
+                let indices = self.normalised(indices, &limits)?;
+                let is_inside = |(index, limits): (&Array, &Option<Limits>)| {
+                    let doubted = limits.filter(|_| matches!(self.mode, Mode::Fill(_)));
+                    doubted.map(|limits| index.ge(0) & index.le(limits.last))
+                };
+                let inside = indices.iter().zip(&limits).filter_map(is_inside).reduce(|x, y| x & y);
                 let gather =
                     Gather { coordinates: self.coordinates.clone(), space: self.space.clone() };
-                let values = apply(gather, &[&[x], &indices[..]].concat())?;
+                let values = apply(gather, &[vec![x], indices].concat())?;
                 Ok(inside.map_or(values.clone(), |inside| select(inside, values, missing)))
             })
         })
@@ -373,36 +323,24 @@ impl At {
         let is_lossless = common_dtype(&[self.array.clone(), values.clone()])?.0 == ty.dtype;
         ensure!(is_lossless, "cannot update {ty} with {given}; convert one of them with `astype`");
         let op = op.map(|op| for_dtype(op, ty.dtype));
-        fused((self.array.clone(), self.checked()?, values), |(x, indices, values)| {
+        let (indices, limits) = self.checked()?;
+        fused((self.array.clone(), indices, values), |(x, indices, values)| {
             let values = values.converted(ty.dtype)?.stretched(&self.space)?;
-            let scatter = Scatter { coordinates: self.coordinates.clone(), op, unique: false };
             if ty.size() == 0 {
-                Ok(x)
-            } else {
-                apply(scatter, &[vec![x, values], self.normalised(&indices)?.0].concat())
+                return Ok(x);
             }
+            let scatter =
+                Scatter { coordinates: self.coordinates.clone(), op, unique: self.unique };
+            apply(scatter, &[vec![x, values], self.normalised(indices, &limits)?].concat())
         })
     }
 
-    /// For each index, its axis, that axis's extent and the greatest index that is in range.
-    fn bounds(&self) -> Result<Vec<(usize, usize, i128)>> {
-        let axes = self
-            .coordinates
-            .iter()
-            .zip(self.array.held()?.1)
-            .enumerate()
-            .filter(|(_, (x, _))| x.is_indexed());
-        let width =
-            |coordinate: &Coordinate| coordinate.along().map_or(1, |axis| self.space[axis]) as i128;
-        Ok(axes
-            .map(|(axis, (coordinate, &extent))| (axis, extent, extent as i128 - width(coordinate)))
-            .collect())
-    }
-
-    /// The indices, once all that can be known of them now is right.
-    fn checked(&self) -> Result<Vec<Array>> {
-        for (index, (axis, extent, last)) in self.indices.iter().zip(self.bounds()?) {
-            let (given, ty) = (index.ty()?, self.array.ty()?);
+    /// The indices, and the limits of each that may be out of range. The others are already as the
+    /// primitives take them.
+    fn checked(&self) -> Result<(Vec<Array>, Vec<Option<Limits>>)> {
+        let ty = self.array.ty()?;
+        let check = |(index, axis): (&Array, usize)| {
+            let (given, extent) = (index.ty()?, ty.shape[axis]);
             ensure!(
                 given.dtype != DType::Bool,
                 "cannot index by the mask {given}, since shapes are fixed; use `select`"
@@ -411,28 +349,30 @@ impl At {
                 given.dtype.is_integer(),
                 "indices must be integers, not {given}; convert with `astype`"
             );
-            let known = index
-                .as_literal()
-                .filter(|_| matches!(self.mode, Mode::Fill(None)))
-                .map(Scalar::to_i128);
-            if let Some(index) = known.filter(|&index| index > last || index < -(extent as i128)) {
-                bail!("index {index} is out of range for axis {axis} of {ty}");
+            let width = self.coordinates[axis].along().map_or(1, |along| self.space[along]);
+            let last = extent as i64 - width as i64;
+            if let Some(known) = index.as_literal().map(Scalar::to_i128) {
+                let place = if known < 0 { known + extent as i128 } else { known };
+                if (0..=last.into()).contains(&place) {
+                    return Ok((Array::literal(Scalar::integer(index_dtype(extent), place)), None));
+                }
+                ensure!(
+                    !matches!(self.mode, Mode::Fill(None)),
+                    "index {known} is out of range for axis {axis} of {ty}"
+                );
             }
-        }
-        Ok(self.indices.clone())
+            Ok((index.clone(), Some(Limits { extent, last })))
+        };
+        let axes = (0..ty.rank()).filter(|&axis| self.coordinates[axis].is_indexed());
+        self.indices.iter().zip(axes).map(check).collect()
     }
 
-    /// Indices as the primitives take them, and where all are in range if that is in doubt.
-    fn normalised(&self, indices: &[Array]) -> Result<(Vec<Array>, Option<Array>)> {
-        let mut inside: Option<Array> = None;
-        let normalise = |(index, (_, extent, last)): (&Array, (usize, usize, i128))| {
-            let given = index.ty()?.dtype;
-            let dtype = if given.size() == 8 || !DType::I32.holds(extent as i128) {
-                DType::I64
-            } else {
-                DType::I32
-            };
-            let (mut index, last) = (index.at_least_32_bits()?, last as i64);
+    /// The indices as the primitives take them.
+    fn normalised(&self, indices: Vec<Array>, limits: &[Option<Limits>]) -> Result<Vec<Array>> {
+        let normalise = |(index, limits): (Array, &Option<Limits>)| {
+            let Some(Limits { extent, last }) = *limits else { return Ok(index) };
+            let (given, mut index) = (index.ty()?.dtype, index.at_least_32_bits()?);
+            let dtype = if given.size() == 8 { DType::I64 } else { index_dtype(extent) };
             if matches!(self.mode, Mode::Wrap) && extent > 0 {
                 index %= extent;
             }
@@ -442,13 +382,8 @@ impl At {
             let index = index.astype(dtype);
             let index =
                 if given.is_signed() { select(index.lt(0), &index + extent, index) } else { index };
-            if let Mode::Fill(_) = self.mode {
-                let own = index.ge(0) & index.le(last);
-                inside = Some(inside.take().map_or(own.clone(), |others| others & own));
-            }
             Ok(if let Mode::Clip = self.mode { index.clip(0, last) } else { index })
         };
-        let indices = indices.iter().zip(self.bounds()?).map(normalise).collect::<Result<_>>()?;
-        Ok((indices, inside))
+        indices.into_iter().zip(limits).map(normalise).collect()
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use traxis_primitives::DType;
 
 use super::maths::by_squaring;
-use super::{Part, iota, select};
+use super::{Part, arange, iota, select};
 use crate::Array;
 use crate::trace::{attempt, fused};
 
@@ -53,19 +53,13 @@ impl Array {
     /// ```
     #[track_caller]
     pub fn diagonal(&self, offset: i32) -> Array {
-        attempt(|| {
-            let [rows, columns] = self.matrix_shape()?;
+        self.composed(|x| {
+            let [rows, columns] = x.matrix_shape()?;
             let (row, column) = (offset.min(0).unsigned_abs() as usize, offset.max(0) as usize);
-            let length = rows.saturating_sub(row).min(columns.saturating_sub(column));
-            fused(self.clone(), |x| {
-                let steps = iota([length], 0, DType::I32);
-                let mut parts = vec![Part::from(..); x.ndim() - 2];
-                parts.extend([
-                    Part::from(&steps + row.min(rows)),
-                    Part::from(&steps + column.min(columns)),
-                ]);
-                Ok(x.at(parts).clip().get())
-            })
+            let steps = arange(rows.saturating_sub(row).min(columns.saturating_sub(column)));
+            let mut parts = vec![Part::from(..); x.ndim() - 2];
+            parts.extend([row.min(rows), column.min(columns)].map(|first| (&steps + first).into()));
+            Ok(x.at(parts).clip().get())
         })
     }
 
@@ -113,10 +107,7 @@ impl Array {
     /// The matrices that have this array's last axis as their diagonal.
     #[track_caller]
     pub fn diag(&self) -> Array {
-        attempt(|| {
-            fused(self.expand_dims(-2), |x| {
-                Ok(select(eye(x.matrix_shape()?[1], DType::Bool), &x, x.zeros_like()))
-            })
-        })
+        self.expand_dims(-2)
+            .composed(|x| Ok(select(eye(x.matrix_shape()?[1], DType::Bool), &x, x.zeros_like())))
     }
 }

@@ -13,6 +13,7 @@ mod maths;
 mod matrix;
 mod operators;
 mod order;
+mod parts;
 mod promote;
 mod quantile;
 mod reduce;
@@ -33,10 +34,13 @@ pub use contract::{cross, dot_general, kron, outer, pdot, tensordot};
 pub use create::*;
 pub use einsum::einsum;
 pub use elementwise::{maximum, minimum, select};
-pub use indexing::{At, Part, Parts};
+pub use indexing::At;
 pub use matrix::eye;
 pub use order::{sort_by, sort_by_key, sort_unstable_by};
-pub(crate) use promote::{WeakUses, broadcast_shapes, common_dtype, common_shape, inexact};
+pub use parts::{Part, Parts};
+pub(crate) use promote::{
+    WeakUses, broadcast_shapes, common_dtype, common_shape, inexact, promoted,
+};
 pub use reduce::unravel_index;
 pub use sampled::{interp, polyval};
 pub use search::*;
@@ -46,6 +50,6 @@ pub use window::{Conv, Padding, PerAxis, Window};
 use crate::Array;
 
 /// The result of a primitive that has one, for operands of exactly the types it takes.
-fn apply(primitive: impl Into<Primitive>, operands: &[Array]) -> Result<Array> {
+pub(crate) fn apply(primitive: impl Into<Primitive>, operands: &[Array]) -> Result<Array> {
     Ok(crate::trace::bind(primitive.into(), operands)?.swap_remove(0))
 }

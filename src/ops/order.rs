@@ -9,7 +9,7 @@ use traxis_transforms::simplify;
 
 use super::{Axes, apply};
 use crate::array::Abstract;
-use crate::trace::{self, attempt, attempt_like, bind, fused};
+use crate::trace::{self, attempt, attempt_like, bind};
 use crate::tree::{Flat, Outline};
 use crate::{Argument, Array, Tree};
 
@@ -33,7 +33,7 @@ impl Array {
     #[track_caller]
     pub fn sort_descending(&self, axis: impl Into<Axes>) -> Array {
         let axis = axis.into();
-        attempt(|| fused(self.clone(), |x| Ok(x.flip(&axis).sort(&axis).flip(&axis))))
+        self.composed(|x| Ok(x.flip(&axis).sort(&axis).flip(&axis)))
     }
 
     /// The i32 indices along `axis` of the elements of [`sort`](Self::sort).
@@ -57,10 +57,10 @@ impl Array {
     /// The i32 indices along `axis` of the elements of [`sort_descending`](Self::sort_descending).
     #[track_caller]
     pub fn argsort_descending(&self, axis: impl Into<Axes>) -> Array {
-        attempt(|| {
-            let ty = self.ty()?;
-            let axis = axis.into().single(&ty)?;
-            fused(self.clone(), |x| Ok(x.top_k_along(ty.shape[axis], axis).1))
+        let axis = axis.into();
+        self.composed(|x| {
+            let axis = axis.single(&x.ty()?)?;
+            Ok(x.top_k_along(x.shape()[axis], axis).1)
         })
     }
 
@@ -199,7 +199,7 @@ fn sorted<T: Tree>(
     by: impl FnOnce(&[Type]) -> Result<SortBy>,
 ) -> T {
     attempt_like(&flat.structure, || {
-        let types = flat.leaves.iter().map(Array::ty).collect::<Result<Vec<_>, _>>()?;
+        let types = Array::types(&flat.leaves)?;
         let first = types.first().context("sort needs at least one array, not an empty tree")?;
         if let Some(other) = types.iter().position(|ty| ty.shape != first.shape) {
             let paths = paths();

@@ -6,8 +6,10 @@
 use std::iter::repeat_n;
 
 use anyhow::{Result, bail, ensure};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use traxis_primitives::ops::{Elementwise, Movement};
-use traxis_primitives::{DType, Graph, Kind, Primitive, Scalar, Shape, Tuple};
+use traxis_primitives::{DType, Graph, Kind, Primitive, Scalar, Shape, Tuple, Var};
 
 use super::apply;
 use crate::array::{Array, default_dtype};
@@ -41,10 +43,15 @@ fn join(a: DType, b: DType) -> Result<DType> {
 
 /// The type that `operands` promote to, and whether it is weak.
 pub(crate) fn common_dtype(operands: &[Array]) -> Result<(DType, bool)> {
+    let types = operands.iter().map(|x| x.held().map(|(dtype, _)| (dtype, x.weak)));
+    promoted(&types.collect::<Result<SmallVec<[_; 4]>, _>>()?)
+}
+
+/// [`common_dtype`] for values of these types, each weak or not.
+pub(crate) fn promoted(types: &[(DType, bool)]) -> Result<(DType, bool)> {
     let (mut strong, mut weak) = (DType::Bool, DType::Bool);
-    for x in operands {
-        let dtype = x.held()?.0;
-        if x.weak {
+    for &(dtype, is_weak) in types {
+        if is_weak {
             weak = join(weak, default_dtype(dtype))?
         } else {
             strong = join(strong, dtype)?
@@ -94,7 +101,7 @@ pub(crate) fn common_shape(operands: &[Array]) -> Result<Shape> {
     let mut common = Shape::new();
     for x in operands {
         let Some(wider) = broadcast_shapes([&common, x.held()?.1]) else {
-            let types = operands.iter().map(Array::ty).collect::<Result<Vec<_>, _>>()?;
+            let types = Array::types(operands)?;
             bail!(
                 "the shapes of {} do not broadcast: from the last axis backwards, extents must \
                  be equal or 1; reshape an operand, or map over it with `vmap`",
@@ -202,15 +209,12 @@ pub(crate) struct WeakUses(Vec<(usize, DType)>);
 impl WeakUses {
     pub fn new(graph: &Graph, arguments: &[Array]) -> Self {
         let inputs = graph.inputs()[graph.captures()..].iter().zip(arguments).enumerate();
-        let wide: Vec<_> = inputs
-            .filter(|(_, (_, x))| x.is_wide())
-            .map(|(index, (&var, _))| (index, var))
-            .collect();
+        let wide = inputs.filter(|(_, (_, x))| x.is_wide()).map(|(index, (&var, _))| (var, index));
+        let wide: FxHashMap<Var, usize> = wide.collect();
         let uses = graph.equations().iter().filter_map(|equation| match equation.primitive {
-            Primitive::Elementwise(Elementwise::Convert(dtype)) if dtype.is_integer() => wide
-                .iter()
-                .find(|(_, var)| equation.inputs[0] == (*var).into())
-                .map(|(index, _)| (*index, dtype)),
+            Primitive::Elementwise(Elementwise::Convert(dtype)) if dtype.is_integer() => {
+                Some((*wide.get(&equation.inputs[0].var()?)?, dtype))
+            }
             _ => None,
         });
         Self(uses.collect())

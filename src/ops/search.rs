@@ -31,7 +31,7 @@ pub fn segment_sum(data: impl Into<Array>, ids: impl Into<Array>, count: usize) 
             } else {
                 ids
             };
-            Ok(zeros(sums.shape, sums.dtype).at(ids).add(data))
+            Ok(zeros(sums.shape, sums.dtype).at(ids).fill(0).add(data))
         })
     })
 }

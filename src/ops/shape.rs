@@ -8,7 +8,7 @@ use traxis_primitives::ops::{Movement, Span};
 use traxis_primitives::{Positions, Shape, Type};
 
 use super::Axes;
-use super::axes::{bound, position};
+use super::axes::position;
 use crate::Array;
 use crate::trace::attempt;
 
@@ -86,8 +86,8 @@ impl Dims {
 }
 
 /// The indices that ndarray's `start..end;step` takes from an axis of `extent`, in increasing order.
-fn span(start: isize, end: Option<isize>, step: isize, extent: usize) -> Option<Span> {
-    let bound = |end| bound(end, extent);
+pub(super) fn span(start: isize, end: Option<isize>, step: isize, extent: usize) -> Option<Span> {
+    let bound = |end| if end == extent as isize { Some(extent) } else { position(end, extent) };
     let (start, end) = (bound(start)?, end.map_or(Some(extent), bound)?);
     let (stride, reach) = (step.unsigned_abs(), end.saturating_sub(start));
     let len = reach.checked_next_multiple_of(stride)? / stride;

@@ -24,9 +24,9 @@ impl Array {
     /// `function` of this array as floats, in the type that sums accumulate in.
     #[track_caller]
     fn statistic(&self, function: impl Fn(Array) -> Result<Array>) -> Array {
-        attempt(|| {
-            let dtype = inexact(self.ty()?.dtype);
-            fused(self.clone(), |x| function(x.converted(dtype.accumulator())?)?.converted(dtype))
+        self.composed(|x| {
+            let dtype = inexact(x.ty()?.dtype);
+            function(x.converted(dtype.accumulator())?)?.converted(dtype)
         })
     }
 
@@ -124,11 +124,9 @@ impl Array {
     /// The least or greatest truth value over `axes`, which may be empty.
     #[track_caller]
     fn truth(&self, extreme: Extreme, axes: Axes) -> Array {
-        attempt(|| {
-            fused(self.clone(), |x| match x.count(&axes)? {
-                0 => Ok(x.sum(&axes).astype(DType::Bool).full_like(extreme == Extreme::Min)),
-                _ => x.converted(DType::Bool)?.reduced(ReduceOp::Value(extreme), &axes),
-            })
+        self.composed(|x| match x.count(&axes)? {
+            0 => Ok(x.sum(&axes).astype(DType::Bool).full_like(extreme == Extreme::Min)),
+            _ => x.converted(DType::Bool)?.reduced(ReduceOp::Value(extreme), &axes),
         })
     }
 
@@ -165,9 +163,9 @@ impl Array {
         filler: impl Fn(DType) -> Scalar,
         function: impl Fn(Array, Array) -> Array,
     ) -> Array {
-        attempt(|| {
-            let filler = Array::literal(filler(self.ty()?.dtype));
-            fused(self.clone(), |x| Ok(function(select(x.is_nan(), &filler, &x), !x.is_nan())))
+        self.composed(|x| {
+            let filler = Array::literal(filler(x.ty()?.dtype));
+            Ok(function(select(x.is_nan(), filler, &x), !x.is_nan()))
         })
     }
 

@@ -18,7 +18,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use traxis_lowering::Program;
-use traxis_primitives::{DType, Failure, Graph, Type};
+use traxis_primitives::ops::BinaryOp;
+use traxis_primitives::{Atom, Builder, Failure, Graph, Type};
 use traxis_transforms::recover;
 
 use crate::array::default_dtype;
@@ -26,9 +27,10 @@ use crate::function::Wrapper;
 use crate::tree::Flat;
 use crate::{Argument, Array, Function, files, trace};
 
-/// The narrowest type of index that counts `extent`.
-fn index_dtype(extent: usize) -> DType {
-    if DType::I32.holds(extent as i128) { DType::I32 } else { DType::I64 }
+/// `index` limited to the range from 0 to `last`.
+fn clamped(builder: &mut Builder, index: Atom, last: usize) -> Result<Atom> {
+    let index = builder.with_constant(BinaryOp::Max, index, 0)?;
+    builder.with_constant(BinaryOp::Min, index, last)
 }
 
 /// The `@main` of a StableHLO module, as a [`Function`] from a `Vec` of arrays to another.
@@ -102,7 +104,7 @@ impl Module {
             _ => x.narrowed(),
         };
         let arguments = arguments.iter().enumerate().map(adapt).collect::<Result<Vec<_>>>()?;
-        let given = arguments.iter().map(Array::ty).collect::<Result<Vec<_>, _>>()?;
+        let given = Array::types(&arguments)?;
         if given != expected {
             let show = |ty: Option<&Type>| ty.map_or("nothing".into(), Type::to_string);
             let row = |index: usize| {
@@ -157,8 +159,7 @@ pub fn export<F: Function<M>, M>(
     trace::enter(|| {
         let arguments = Flat::of(&arguments).narrowed()?;
         let body = |arguments| function.apply(arguments)?.narrowed();
-        let traced =
-            trace::trace(&arguments.structure, &arguments.abstracts()?, Vec::new(), &body)?;
+        let traced = trace::trace_like(&arguments, &body)?;
         export::module(&traced.closed()?)
     })
 }

@@ -66,7 +66,7 @@ impl<F: Function<M>, M> VmapCheck<F, M> {
     pub fn run(&self, examples: impl Argument<Tree = F::Input>) -> Result<()> {
         let check = Check {
             function: &|x| self.function.apply(x),
-            outline: &|result| Outline::of(&result.into_tree::<F::Output>()),
+            outline: Outline::of_flat::<F::Output>,
             name: self.name.as_deref(),
             tolerance: self.tolerance,
             examples: Flat::of(&examples),
@@ -77,7 +77,7 @@ impl<F: Function<M>, M> VmapCheck<F, M> {
 
 struct Check<'a> {
     function: Body<'a>,
-    outline: &'a dyn Fn(Flat) -> Outline,
+    outline: fn(Flat) -> Outline,
     name: Option<&'a str>,
     tolerance: Option<f64>,
     examples: Flat,
@@ -88,7 +88,7 @@ type Case = Vec<Option<i32>>;
 
 impl Check<'_> {
     fn all(&self, paths: &[String]) -> Result<()> {
-        let types = self.examples.leaves.iter().map(Array::ty).collect::<Result<Vec<_>, _>>()?;
+        let types = Array::types(&self.examples.leaves)?;
         let lanes = types.first().and_then(|ty| ty.shape.first().copied()).unwrap_or(0);
         ensure!(
             lanes > 0 && types.iter().all(|ty| ty.shape.first() == Some(&lanes)),

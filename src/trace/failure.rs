@@ -69,17 +69,26 @@ pub(crate) fn attempt<T: Tree>(work: impl FnOnce() -> Result<T>) -> T {
 #[track_caller]
 pub(crate) fn attempt_like<T: Tree>(structure: &Structure, work: impl FnOnce() -> Result<T>) -> T {
     let source = source();
-    enter(work).unwrap_or_else(|error| {
-        let failure = note(source.blame(error));
-        let failed = T::unflatten(&mut Parts::failed(&failure, Some(structure)));
-        failed.filter(|tree| !Flat::of(tree).leaves.is_empty()).unwrap_or_else(|| raise(failure))
-    })
+    enter(work).unwrap_or_else(|error| failed(note(source.blame(error)), |_| structure.clone()))
+}
+
+/// The tree of failed arrays, whose `structure` is asked for only if its type does not tell. If
+/// that leaves it in doubt or with no array, the failure is raised.
+pub(crate) fn failed<T: Tree>(
+    failure: Failure,
+    structure: impl FnOnce(&Failure) -> Structure,
+) -> T {
+    let build = |structure: &Structure| T::unflatten(&mut Parts::failed(&failure, structure));
+    let tree = build(&Structure::default()).or_else(|| build(&structure(&failure)));
+    tree.filter(|tree| !Flat::of(tree).leaves.is_empty()).unwrap_or_else(|| raise(failure))
 }
 
 /// Makes `failure` fail the innermost open trace.
 pub(crate) fn note(failure: Failure) -> Failure {
     STACK.with_borrow_mut(|stack| {
-        stack.last_mut().map(|frame| frame.failure.get_or_insert(failure.clone())).is_some()
+        if let Some(frame) = stack.last_mut() {
+            frame.failure.get_or_insert_with(|| failure.clone());
+        }
     });
     failure
 }

@@ -18,7 +18,9 @@ use smallvec::SmallVec;
 use traxis_lowering::Value;
 use traxis_primitives::{Atom, Atoms, Builder, Failure, Graph, Primitive, Source, Type, Var};
 
-pub(crate) use failure::{at, attempt, attempt_like, catch, enter, leave, note, raise, source};
+pub(crate) use failure::{
+    at, attempt, attempt_like, catch, enter, failed, leave, note, raise, source,
+};
 pub(crate) use names::{MapScope, maps_in_scope, named_maps, resolve};
 pub use run::Counts;
 pub(crate) use run::{bind, call_graph, call_program, fused, site};
@@ -241,6 +243,11 @@ impl Closure {
         }
         Ok(Flat::new(self.structure.clone(), leaves))
     }
+}
+
+/// Traces `body` on a tree with the structure and types of `arguments`.
+pub(crate) fn trace_like(arguments: &Flat, body: Body<'_>) -> Result<Traced> {
+    trace(&arguments.structure, &arguments.abstracts()?, Vec::new(), body)
 }
 
 /// Traces `body` on a tree with this structure and these leaves, inside `maps`.

@@ -14,7 +14,7 @@ use smallvec::{SmallVec, smallvec};
 use traxis_lowering::{Device, Program, Value, Values};
 use traxis_primitives::{Builder, DType, Graph, Primitive, Scalar, Type, Types};
 
-use super::{Arrays, check_usable, is_tracing, source, stage, trace};
+use super::{Arrays, check_usable, is_tracing, source, stage, trace_like};
 use crate::Tree;
 use crate::array::{Array, Repr};
 use crate::ops::WeakUses;
@@ -192,12 +192,16 @@ fn inline(graph: &Graph, operands: &[Array]) -> Result<Arrays> {
 
 /// A function of the library that takes several primitives. Run at once, it is one program.
 pub(crate) fn fused<I: Tree, O: Tree>(input: I, function: impl Fn(I) -> Result<O>) -> Result<O> {
+    if is_tracing() {
+        return function(input);
+    }
     let arguments = Flat::of(&input);
-    if is_tracing() || arguments.leaves.iter().all(|x| x.as_literal().is_some()) {
+    // A function of known numbers alone gives known numbers.
+    if !arguments.leaves.is_empty() && arguments.leaves.iter().all(|x| x.as_literal().is_some()) {
         return function(input);
     }
     let body = |input: Flat| Ok(Flat::of(&function(input.into_tree())?));
-    let traced = trace(&arguments.structure, &arguments.abstracts()?, Vec::new(), &body)?;
+    let traced = trace_like(&arguments, &body)?;
     WeakUses::new(&traced.graph, &arguments.leaves).check(&arguments.leaves)?;
     let results = call_graph(traced.graph, &traced.closure.operands(arguments.leaves))?;
     Ok(traced.closure.result(results)?.into_tree())

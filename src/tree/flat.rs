@@ -201,12 +201,9 @@ pub struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    /// The parts of a tree of failed arrays. Without a structure, only trees of one shape build.
-    pub(crate) fn failed(failure: &'a Failure, structure: Option<&'a Structure>) -> Self {
-        Self {
-            tokens: structure.map_or(&[][..], |structure| &structure.0).iter(),
-            leaves: Leaves::Failed(failure),
-        }
+    /// The parts of a tree of failed arrays.
+    pub(crate) fn failed(failure: &'a Failure, structure: &'a Structure) -> Self {
+        Self { tokens: structure.0.iter(), leaves: Leaves::Failed(failure) }
     }
 
     /// What [`Flat::leaf`] listed.

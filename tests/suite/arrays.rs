@@ -201,6 +201,9 @@ fn arrays_compare_exactly_and_approximately() -> Result<()> {
     assert_relative_eq!(&x * 1000, &x * 1001, max_relative = 0.002);
     assert_ulps_eq!(x, Array::from([1.0f32.next_up().next_up(), INF]), epsilon = 0.0, max_ulps = 2);
     assert_ulps_ne!(x, Array::from([1.0f32.next_up().next_up(), INF]), epsilon = 0.0, max_ulps = 1);
+    let [highest, lowest, zero] = [i32::MAX, i32::MIN, 0].map(|n| Array::from([n]));
+    assert_ulps_ne!(highest, lowest);
+    assert_ulps_eq!(zero, &zero - 1, max_ulps = 1);
     Ok(())
 }
 

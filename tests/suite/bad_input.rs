@@ -137,6 +137,8 @@ fn failures_travel_with_values() -> Result<()> {
     let results = unused.call(matrix());
     assert_eq!(results.len(), 2);
     assert_error(results[1].wait(), &["axis 9"]);
+    let (_, tangents) = jvp(|x: Array| vec![x.sum(9); 2], matrix(), matrix());
+    assert_error(tangents[1].wait(), &["axis 9"]);
     Ok(())
 }
 

@@ -1,6 +1,8 @@
 //! Arrays and trees in files.
 
+use std::collections::BTreeMap;
 use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -13,6 +15,7 @@ use crate::support::*;
 cases!(
     arrays_and_trees_come_back,
     numpys_layouts_load,
+    a_tree_ignores_arrays_of_any_type,
     damaged_files_are_refused,
     a_failed_save_changes_nothing,
     a_save_keeps_permissions_and_links,
@@ -79,6 +82,29 @@ fn numpys_layouts_load() -> Result<()> {
     let path = folder.0.join("x.npy");
     fs::write(&path, npy(">i2", "True", "(2, 3)", &[0, 1, 0, 4, 0, 2, 0, 5, 0, 3, 1, 0]))?;
     check_same(&load_array(&path)?, &Array::from(ndarray::array![[1i16, 2, 3], [4, 5, 256]]))
+}
+
+fn a_tree_ignores_arrays_of_any_type() -> Result<()> {
+    let folder = Folder::new()?;
+    let [archive, tensors] = ["x.npz", "x.safetensors"].map(|name| folder.0.join(name));
+    let mut writer = zip::ZipWriter::new(fs::File::create(&archive)?);
+    for (name, descr) in [("title.npy", "|S1"), ("x.npy", "|u1")] {
+        writer.start_file(name, zip::write::SimpleFileOptions::default())?;
+        writer.write_all(&npy(descr, "False", "()", &[7]))?;
+    }
+    writer.finish()?;
+    let header = br#"{"title":{"dtype":"F8_E5M2","shape":[],"data_offsets":[0,1]},
+        "x":{"dtype":"U8","shape":[],"data_offsets":[1,2]}}"#;
+    fs::write(&tensors, [&(header.len() as u64).to_le_bytes()[..], header, &[9, 7]].concat())?;
+
+    let like = |name| BTreeMap::from([(name, Array::scalar(0u8))]);
+    for path in [archive, tensors] {
+        assert_elements(&load_tree(&path, &like("x"))?["x"], [7u8]);
+        assert!(load_named(&path).unwrap_err().to_string().contains("is not supported"));
+        let error = load_tree(&path, &like("y")).unwrap_err().to_string();
+        assert!(error.contains(r#"its 2 arrays start with ["title", "x"]"#), "{error}");
+    }
+    Ok(())
 }
 
 fn damaged_files_are_refused() -> Result<()> {

@@ -11,6 +11,8 @@ use crate::support::*;
 cases!(
     shapes_are_pinned_to_numpy,
     indexing_is_pinned_to_jax,
+    slices_are_read_and_updated_as_in_ndarray,
+    known_indices_take_no_arithmetic,
     statistics_are_pinned_to_numpy,
     large_blocks_and_scatters_match_the_reference,
     long_running_reductions_match_the_reference,
@@ -68,6 +70,10 @@ fn indexing_is_pinned_to_jax() -> Result<()> {
         [3, 0, 7, 4, 11, 8],
     );
     assert_elements(bincount([1, 1, 5, -1, 0], 3), [1, 2, 0]);
+    assert_elements(
+        stack([bincount(1, 2), bincount(5, 2), bincount(-1, 2)], 1),
+        [0, 0, 0, 1, 0, 0],
+    );
     let sorted = Array::from([1.0, 2.0, 2.0, INF, NAN]);
     assert_elements(searchsorted(&sorted, [0.0, 2.0, INF, NAN], Side::Left), [0, 1, 3, 4]);
     assert_elements(searchsorted(&sorted, [0.0, 2.0, INF, NAN], Side::Right), [0, 3, 4, 5]);
@@ -78,6 +84,44 @@ fn indexing_is_pinned_to_jax() -> Result<()> {
             "{length}"
         );
     }
+    Ok(())
+}
+
+fn slices_are_read_and_updated_as_in_ndarray() -> Result<()> {
+    let host = ndarray::Array::from_iter(0..60).into_shape_with_order([5, 3, 4])?;
+    let x = Array::from(&host);
+    macro_rules! check {
+        ($($slice:expr),*) => {$(
+            let (part, mut expected) = (Array::from(host.slice($slice)), host.clone());
+            expected.slice_mut($slice).mapv_inplace(|x| 3 * x);
+            check_same(&x.at($slice).get(), &part)?;
+            let tripled = |x: Array| x.at($slice).add(2 * x.at($slice).get());
+            check_same(&jit(tripled).call(&x), &Array::from(&expected))?;
+            check_same(&x.at($slice).set(3 * part), &Array::from(expected))?;
+        )*};
+    }
+    check!(
+        s![1..=3, -1, ..],
+        s![..;2, NewAxis, 1, ..;-1],
+        s![NewAxis, 1..;-3, ..1;-1, 1..;2, NewAxis],
+        s![5..;2, .., ..;9]
+    );
+    let weighted = |x: Array| (x.at(s![..;-2]).set([1, 2]) * [1, 2, 3]).sum(0);
+    assert_elements(grad(weighted).call(ones([3], DType::F32)), [0.0f32, 2.0, 0.0]);
+    assert_error(x.at(s![.., ..4;2]).get().wait(), &["range 0..4", "axis 1 of i32[5,3,4]"]);
+    assert_error(x.at(..usize::MAX).get().wait(), &["out of bounds"]);
+    Ok(())
+}
+
+fn known_indices_take_no_arithmetic() -> Result<()> {
+    let x = Array::from([10, 20, 30]);
+    let length = |f: fn(Array) -> Array| anyhow::Ok(f.trace(&x)?.equations().len());
+    assert_eq!((length(|x| x.at(-1).get())?, length(|x| x.at(-1).add(1))?), (1, 1));
+    assert_elements(stack([-3, 2].map(|index| x.at(index).get()), 0), [10, 30]);
+    let outside = |mode: fn(At) -> At| stack([-4, 3].map(|index| mode(x.at(index)).get()), 0);
+    assert_elements(outside(At::clip), [10, 30]);
+    assert_elements(outside(At::wrap), [30, 10]);
+    assert_elements(outside(|at| at.fill(7)), [7, 7]);
     Ok(())
 }
 

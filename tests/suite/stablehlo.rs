@@ -199,6 +199,10 @@ fn bad_programs_are_located() -> Result<()> {
     let mismatch =
         PRETTY.replace("%iterArg, %iterArg : tensor<3xf32>", "%iterArg, %c : tensor<3xf32>");
     assert_refused(&mismatch, "12:12: stablehlo.add: its operands are (f32[3], bool[])");
+    let oblong = "func.func @main(%x: tensor<2x3xf32>) {
+        %0 = stablehlo.cholesky %x, lower = true : tensor<2x3xf32>  return }";
+    let error = Module::parse(oblong).unwrap_err().to_string();
+    assert!(error.starts_with("2:14: stablehlo.cholesky: ") && !error.contains(".rs"), "{error}");
     Ok(())
 }
 

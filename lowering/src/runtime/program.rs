@@ -9,14 +9,14 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use rustc_hash::FxBuildHasher;
 use traxis_primitives::ops::DeviceId;
-use traxis_primitives::{Equation, Graph, Primitive, Tensor, interpret};
+use traxis_primitives::{Equation, Graph, Primitive, Tensor, Var, interpret};
 use traxis_transforms::without_rules;
 
 use super::execute::Compiled;
 use super::team::Team;
 use super::{Buffer, Device, Profile, Value, Values};
 use crate::gpu;
-use crate::layout::Passing;
+use crate::layout::{Layout, Passing};
 use crate::plan::Plan;
 use crate::schedule::{Place, schedule};
 use crate::target::Target;
@@ -71,14 +71,6 @@ struct Executable {
     code: Option<(Plan, Compiled)>,
 }
 
-fn passing(operands: &[Value], device: Device) -> Vec<Passing> {
-    let passing = |value: &Value| match value {
-        Value::Scalar(_) => None,
-        Value::Buffer(buffer) => Some(buffer.layout_on(device)),
-    };
-    operands.iter().map(passing).collect()
-}
-
 impl Program {
     /// The program that computes `graph`. Programs with equal graphs share their compiled code.
     pub fn new(graph: Graph) -> Self {
@@ -101,16 +93,30 @@ impl Program {
         self.placement.map(Device::open).transpose()
     }
 
-    /// The plan for these operands on `device`. The reference has none, and gives the CPU's.
+    fn passing(&self, operands: &[Value], device: Device) -> Vec<Passing> {
+        let passing = |(index, &input): (usize, &Var)| match operands.get(index) {
+            Some(Value::Scalar(_)) => None,
+            Some(Value::Buffer(buffer)) => Some(buffer.layout_on(device)),
+            None => Some(Layout::dense(&self.graph[input].shape)),
+        };
+        self.graph.inputs().iter().enumerate().map(passing).collect()
+    }
+
+    /// The plan for these operands on `device`; any that are left out are taken to be dense. The
+    /// reference has no plan, and gives the CPU's.
     pub fn plan(&self, device: Device, operands: &[Value]) -> Result<Plan> {
-        schedule(&self.graph, &passing(operands, device), &Place::new(device.target()?, &[device]))
+        schedule(
+            &self.graph,
+            &self.passing(operands, device),
+            &Place::new(device.target()?, &[device]),
+        )
     }
 
     /// The plan on `device` if it is a GPU, and otherwise on any GPU with WebGPU's default limits.
     pub fn gpu_plan(&self, device: Device, operands: &[Value]) -> Result<Plan> {
         let target =
             if device.is_gpu() { device.target()? } else { Target::Gpu(gpu::Profile::PORTABLE) };
-        schedule(&self.graph, &passing(operands, device), &Place::new(target, &[device]))
+        schedule(&self.graph, &self.passing(operands, device), &Place::new(target, &[device]))
     }
 
     /// The time and bandwidth of each kernel of [`Self::plan`].
@@ -158,7 +164,7 @@ impl Program {
         on_compile: fn(),
     ) -> Result<Arc<Executable>> {
         let (graph, hash) = self.plain()?.clone();
-        let key = Key { hash, device, inputs: passing(operands, device), graph };
+        let key = Key { hash, device, inputs: self.passing(operands, device), graph };
         let cached = CACHE.get(&key);
         let executable =
             cached.map_or_else(|| self.compile(key, operands).inspect(|_| on_compile()), Ok)?;

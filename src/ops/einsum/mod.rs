@@ -36,7 +36,7 @@ use subscripts::{Label, Subscripts};
 pub fn einsum(subscripts: &str, operands: impl IntoIterator<Item = impl Into<Array>>) -> Array {
     attempt(|| {
         let operands: Vec<Array> = operands.into_iter().map(Into::into).collect();
-        let types = operands.iter().map(Array::ty).collect::<Result<Vec<_>, _>>()?;
+        let types = Array::types(&operands)?;
         let subscripts = Subscripts::parse(subscripts, &types)?;
         widened(operands, |operands| evaluate(&subscripts, operands))
     })

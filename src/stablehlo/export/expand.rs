@@ -9,7 +9,7 @@ use traxis_primitives::ops::{
 use traxis_primitives::{Atom, Axis, Builder, DType, Positions, Scalar, Shape, Type};
 use traxis_transforms::arg_monoid;
 
-use crate::stablehlo::index_dtype;
+use crate::array::index_dtype;
 
 /// A reduction as a fold.
 pub(super) fn reduce(builder: &mut Builder, reduce: &Reduce, x: Atom) -> Result<Vec<Atom>> {

@@ -7,7 +7,8 @@ use traxis_primitives::{Atom, Builder, DType, Scalar, Shape, Type};
 
 use super::expand::{combined, counting};
 use super::writer::{Value, Writer, array, joined};
-use crate::stablehlo::index_dtype;
+use crate::array::index_dtype;
+use crate::stablehlo::clamped;
 
 /// The operands of a gather or scatter in StableHLO's form.
 struct Addressed {
@@ -44,8 +45,7 @@ fn spelled_out(
     axis: usize,
 ) -> Result<Atom> {
     let dtype = builder.type_of(start).dtype;
-    let inside = builder.with_constant(BinaryOp::Max, start, 0)?;
-    let mut inside = builder.with_constant(BinaryOp::Min, inside, last)?;
+    let mut inside = clamped(builder, start, last)?;
     if drops {
         let stays = builder.compare(CompareOp::Eq, inside, start)?;
         inside =

@@ -5,14 +5,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use traxis_primitives::ops::{Collective, Span};
+use traxis_primitives::ops::Collective;
 use traxis_primitives::{Atom, Builder, DType, NamedAxis, Primitive, Scalar, Tensor, Type};
 use traxis_transforms::take_along;
 
 use super::Site;
 use super::devices::Mesh;
 use super::reduce::reduce_some;
-use super::shape::ranking;
+use super::shape::{ranking, slice_at};
 use crate::stablehlo::text::Attribute;
 
 /// The devices that take part in a collective with this one.
@@ -170,27 +170,22 @@ impl Site<'_> {
         let builder = &mut *self.builder;
         let result = |&x: &Atom| {
             let stack = group.stack(builder, x)?;
-            let all = builder.type_of(stack);
+            let count = builder.type_of(stack).shape[0];
             if let Some([function]) = &function {
                 let total = reduce_some(builder, function, stack)?;
                 return match op.name {
                     "stablehlo.all_reduce" => Ok(total),
-                    _ => {
-                        group.own_block(builder, total, op.size("scatter_dimension")?, all.shape[0])
-                    }
+                    _ => group.own_block(builder, total, op.size("scatter_dimension")?, count),
                 };
             }
             match op.name {
                 "stablehlo.all_gather" => concatenated(builder, stack, op.size("all_gather_dim")?),
                 "stablehlo.all_to_all" => {
                     let axis = op.size("split_dimension")? + 1;
-                    let blocks = group.own_block(builder, stack, axis, all.shape[0])?;
+                    let blocks = group.own_block(builder, stack, axis, count)?;
                     concatenated(builder, blocks, op.size("concat_dimension")?)
                 }
-                _ => {
-                    let first = builder.slice_axis(stack, 0, Span::new(0, 1))?;
-                    builder.reshape(first, &all.shape[1..])
-                }
+                _ => slice_at(builder, stack, 0, 0),
             }
         };
         self.operands.iter().map(result).collect()

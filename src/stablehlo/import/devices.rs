@@ -7,7 +7,7 @@ use traxis_primitives::{
 };
 use traxis_transforms::{Map, vmap};
 
-use super::shape::{ranking, transpose};
+use super::shape::{ranking, slice_at, transpose};
 use super::{Importer, Scope, Site};
 use crate::stablehlo::names::REPLICATED;
 use crate::stablehlo::text::{Attribute, Operation};
@@ -66,11 +66,7 @@ impl Mesh {
         }
         Builder::new(at).nested(all.input_types(), |builder, inputs| {
             let stacks = builder.inline(&all, inputs)?;
-            let first = |(x, ty): (Atom, Type)| {
-                let x = builder.slice_axis(x, 0, Span::new(0, 1))?;
-                builder.reshape(x, &ty.shape)
-            };
-            stacks.into_iter().zip(main.output_types()).map(first).collect()
+            stacks.into_iter().map(|x| slice_at(builder, x, 0, 0)).collect()
         })
     }
 }

@@ -6,7 +6,8 @@ use traxis_primitives::{Atom, Builder, DType, Graph, Scalar, Shape, Type};
 
 use super::reduce::{binary_op, reduce_op};
 use super::{Site, apply_at_each, check_types};
-use crate::stablehlo::index_dtype;
+use crate::array::index_dtype;
+use crate::stablehlo::clamped;
 
 /// `index` in a type that gathers take. One that does not fit stays past the end of the axis.
 fn as_index(builder: &mut Builder, mut index: Atom, extent: usize) -> Result<Atom> {
@@ -210,8 +211,7 @@ impl Site<'_> {
             }
             // A scatter would drop a block that is out of range, where StableHLO moves it in.
             let start = as_index(self.builder, start, extent)?;
-            let start = self.builder.with_constant(BinaryOp::Max, start, 0)?;
-            indices.push(self.builder.with_constant(BinaryOp::Min, start, slack)?);
+            indices.push(clamped(self.builder, start, slack)?);
             coordinates.push(Coordinate::Window(axis));
         }
         Ok((coordinates, indices))
@@ -232,6 +232,12 @@ impl Site<'_> {
     }
 }
 
+/// The row-major position of each element of `array`.
+pub(super) fn flat_positions(builder: &mut Builder, array: &Type) -> Result<Atom> {
+    let positions = builder.iota(index_dtype(array.size()), &[array.size()], 0)?;
+    builder.reshape(positions, &array.shape)
+}
+
 /// The flat position in `array` that each update goes to, or -1 if it is dropped.
 fn flat_targets(
     builder: &mut Builder,
@@ -239,15 +245,12 @@ fn flat_targets(
     gather: &Gather,
     indices: &[Atom],
 ) -> Result<Atom> {
-    let dtype = index_dtype(array.size());
-    let positions = builder.iota(dtype, &[array.size()], 0)?;
-    let positions = builder.reshape(positions, &array.shape)?;
+    let (dtype, positions) = (index_dtype(array.size()), flat_positions(builder, array)?);
     let mut targets = builder.single(gather.clone(), &[&[positions], indices].concat())?;
     let indexed = gather.coordinates.iter().zip(&array.shape).filter(|(it, _)| it.is_indexed());
     for ((coordinate, &extent), &index) in indexed.zip(indices) {
         let last = coordinate.last_start(extent.max(1), &gather.space);
-        let inside = builder.with_constant(BinaryOp::Max, index, 0)?;
-        let inside = builder.with_constant(BinaryOp::Min, inside, last)?;
+        let inside = clamped(builder, index, last)?;
         let is_inside = builder.compare(CompareOp::Eq, inside, index)?;
         let is_inside = builder.stretch(is_inside, &gather.space)?;
         targets = builder.select(is_inside, targets, Scalar::integer(dtype, -1).into())?;

@@ -8,16 +8,12 @@ use super::Site;
 use crate::linalg::{self, Triangle};
 use crate::{Array, arange, scan, select};
 
-fn transposed(x: &Array) -> Array {
-    x.swap_axes(-1, -2)
-}
-
 /// The factor of the symmetric matrices that have one triangle of `a`, in that same triangle.
 fn cholesky(a: &Array, is_lower: bool) -> Array {
     if !is_lower {
-        return transposed(&cholesky(&transposed(a), true));
+        return cholesky(&a.matrix_transpose(), true).matrix_transpose();
     }
-    linalg::cholesky(a.tril(0) + transposed(&a.tril(-1)))
+    linalg::cholesky(a.tril(0) + a.tril(-1).matrix_transpose())
 }
 
 /// `rows` with the elements at these two positions of its last axis exchanged.
@@ -53,7 +49,7 @@ impl Site<'_> {
         let triangle = if is_unit { triangle.unit_diagonal() } else { triangle };
         self.traced(|[a, b]| match is_left {
             true => linalg::solve_triangular(a, b, triangle),
-            false => transposed(&linalg::solve_triangular(a, transposed(&b), triangle)),
+            false => linalg::solve_triangular(a, b.matrix_transpose(), triangle).matrix_transpose(),
         })
     }
 

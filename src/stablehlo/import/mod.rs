@@ -19,7 +19,7 @@ mod shape;
 mod special;
 mod window;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use traxis_primitives::{Atom, Builder, Graph, Primitive, Source, Tuple, Type};
@@ -288,5 +288,7 @@ fn traced<const N: usize, O: Tree>(
     let graph = trace::at(builder.source, || {
         trace::trace(&Structure::default(), &leaves, Vec::new(), &body)?.closed()
     });
-    builder.inline(&graph?, &operands)
+    // The place of an error is in the text, and not the line of Rust that reads it.
+    let graph = graph.map_err(|error| anyhow!("{}", builder.source.blame(error).message()))?;
+    builder.inline(&graph, &operands)
 }

@@ -1,12 +1,13 @@
 //! Running reductions: `chlo.scan`, and windows over every prefix.
 
 use anyhow::{Context, Result, ensure};
-use traxis_primitives::ops::{BinaryOp, Cumulative, Elementwise, ReduceOp, Scan, Span};
+use traxis_primitives::ops::{BinaryOp, Cumulative, Elementwise, ReduceOp, Scan};
 use traxis_primitives::{Atom, Builder, Graph, Primitive};
 use traxis_transforms::simplify;
 
 use super::Site;
 use super::reduce::reduce_op;
+use super::shape::slice_at;
 use crate::{Array, concatenate, stack};
 
 /// The length of the runs that XLA cuts a long running sum into.
@@ -82,12 +83,8 @@ impl Site<'_> {
             let running = cumulative(builder, Cumulative { op, axis, reverse }, x)?;
             let initial = builder.insert_axis(initial, axis, length)?;
             let all = builder.binary(binary, running, initial)?;
-            let last = builder.slice_axis(
-                all,
-                axis,
-                Span::new(if reverse { 0 } else { length - 1 }, 1),
-            )?;
-            return Ok(vec![all, builder.reshape(last, &types[0].shape)?]);
+            let last = if reverse { 0 } else { length - 1 };
+            return Ok(vec![all, slice_at(builder, all, axis, last)?]);
         }
 
         // The primitive has the state first.

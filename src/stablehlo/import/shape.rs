@@ -25,6 +25,12 @@ pub(super) fn pad(
     builder.movement(Movement::Slice { spans: spans.context("it crops more than there is")? }, x)
 }
 
+/// The slice of `x` at `index` along `axis`, without that axis.
+pub(super) fn slice_at(builder: &mut Builder, x: Atom, axis: usize, index: usize) -> Result<Atom> {
+    let slice = builder.slice_axis(x, axis, Span::new(index, 1))?;
+    builder.reshape(slice, &builder.type_of(x).without_axis(axis).shape)
+}
+
 pub(super) fn transpose(builder: &mut Builder, x: Atom, permutation: &[usize]) -> Result<Atom> {
     builder.movement(Movement::Transpose { permutation: permutation.into() }, x)
 }

@@ -2,14 +2,14 @@
 
 use anyhow::{Context, Result, ensure};
 use traxis_primitives::ops::{BinaryOp, CompareOp, Coordinate, Cumulative, Movement, Scatter};
-use traxis_primitives::{Atom, Builder, DType, Scalar, Shape, Type};
+use traxis_primitives::{Atom, Builder, Scalar, Shape, Type};
 
-use super::indexing::{scatter_in_turn, update_op};
+use super::indexing::{flat_positions, scatter_in_turn, update_op};
 use super::reduce::fold;
 use super::running::cumulative;
 use super::shape::pad;
 use super::{Site, apply_at_each};
-use crate::stablehlo::index_dtype;
+use crate::array::index_dtype;
 use crate::stablehlo::text::Operation;
 
 /// How a window slides along the last axes of an array.
@@ -103,11 +103,10 @@ impl Site<'_> {
     /// Finds the flat position that each window selects, and scatters to those.
     pub(super) fn select_and_scatter(&mut self) -> Result<Atom> {
         let ([x, updates, initial], [select, update]) = (self.take()?, self.scalar_functions()?);
-        let ty = self.builder.type_of(x);
+        let (ty, dtype) = (self.builder.type_of(x), self.result()?.dtype);
         let (window, builder) = (self.window_over(&ty)?, &mut *self.builder);
         let identity = vec![Scalar::zero(ty.dtype), Scalar::integer(index_dtype(ty.size()), -1)];
-        let positions = builder.iota(identity[1].dtype(), &[ty.size()], 0)?;
-        let positions = builder.reshape(positions, &ty.shape)?;
+        let positions = flat_positions(builder, &ty)?;
         let values = window.slide(builder, x, identity[0].into())?;
         let positions = window.slide(builder, positions, identity[1].into())?;
 
@@ -129,7 +128,6 @@ impl Site<'_> {
         })?;
         let targets =
             fold(builder, combine, identity, &[values, positions], &window.inner_axes())?[1];
-        let dtype = self.op.result_types.first().map_or(DType::F32, |ty| ty.dtype);
         let (initial, updates) =
             (builder.convert(initial, dtype)?, builder.convert(updates, dtype)?);
         let base = builder.full(&[ty.size()], initial)?;

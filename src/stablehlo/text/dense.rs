@@ -1,7 +1,7 @@
 //! Dense constants: one value for all elements, nested lists, a hexadecimal string, or a resource.
 
 use anyhow::{Context, Result, bail, ensure};
-use traxis_primitives::{DType, Scalar, Tensor, Type};
+use traxis_primitives::{DType, Scalar, Tensor, Type, check_room};
 
 use super::cursor::Cursor;
 use super::{Attribute, error_at};
@@ -79,7 +79,7 @@ impl<'a> Cursor<'a> {
 
 fn check_listed(ty: &Type) -> Result<()> {
     ensure!(ty.size() <= MAX_LISTED, "the constant {ty} is past the limit of 2^28 elements");
-    Ok(())
+    check_room::<Scalar>(ty.size())
 }
 
 /// A number, where a hexadecimal float is its bits.
