@@ -65,6 +65,7 @@ impl Builder {
              choose among many branches with `switch`"
         );
         self.graph.depth = self.graph.depth.max(depth);
+        self.graph.has_effects |= primitive.has_effects();
         let outputs = types.into_iter().map(|ty| self.variable(ty)).collect();
         let equation = Equation { primitive, inputs: inputs.into(), outputs, source: self.source };
         let results = equation.outputs.iter().map(|&var| var.into()).collect();
@@ -139,7 +140,7 @@ impl Builder {
     pub fn finish(self, outputs: impl IntoIterator<Item = Atom>) -> Graph {
         let graph = Graph { outputs: outputs.into_iter().collect(), ..self.graph };
         if cfg!(debug_assertions) {
-            graph.verify().expect("every pass builds a valid graph");
+            graph.verify_outermost().expect("every pass builds a valid graph");
         }
         graph
     }
@@ -269,6 +270,16 @@ impl Builder {
             Gather { coordinates: Coordinate::slice(space.len(), axis), space },
             &[x, index],
         )
+    }
+
+    /// The elements of each row of `x` along `axis` at that row's `indices`, which have the rank
+    /// of `x`, and extent 1 on any other axis whose rows share them.
+    pub fn take_along(&mut self, x: Atom, indices: Atom, axis: usize) -> Result<Atom> {
+        let mut space = self.type_of(x).shape;
+        space[axis] = self.type_of(indices).shape[axis];
+        let mut coordinates: Vec<_> = (0..space.len()).map(Coordinate::Along).collect();
+        coordinates[axis] = Coordinate::Index;
+        self.single(Gather { coordinates, space }, &[x, indices])
     }
 
     /// `x` with axis `from` moved to position `to`.

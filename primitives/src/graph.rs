@@ -112,6 +112,7 @@ pub struct Graph {
     pub(crate) outputs: Vec<Atom>,
     /// How many levels of graphs are nested in it.
     pub(crate) depth: usize,
+    pub(crate) has_effects: bool,
 }
 
 impl Graph {

@@ -189,7 +189,7 @@ impl Primitive {
 
     /// Whether it must run even if its results are unused, and as often as it is written.
     pub fn has_effects(&self) -> bool {
-        self.contains(&|primitive| matches!(primitive, Primitive::Print(_)))
+        matches!(self, Primitive::Print(_)) || self.graphs().iter().any(|graph| graph.has_effects)
     }
 
     /// The type rule: the types of the results, or why the operands do not fit.

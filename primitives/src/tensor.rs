@@ -26,7 +26,7 @@ impl Tensor {
     }
 
     /// A copy of `view`, whose elements have type `dtype`.
-    pub fn from_view(dtype: DType, view: ArrayViewD<'_, Scalar>) -> Self {
+    pub(crate) fn from_view(dtype: DType, view: ArrayViewD<'_, Scalar>) -> Self {
         Self { dtype, elements: view.as_standard_layout().into_owned().into_shared() }
     }
 

@@ -14,6 +14,12 @@ use crate::{Atom, Graph, Types, Var, VarMap};
 impl Graph {
     /// Checks that the graph is well formed and well typed.
     pub fn verify(&self) -> Result<()> {
+        self.verify_outermost()?;
+        self.equations.iter().flat_map(|it| it.primitive.graphs()).try_for_each(Graph::verify)
+    }
+
+    /// The same but for nested graphs, which were finished before it.
+    pub(crate) fn verify_outermost(&self) -> Result<()> {
         let mut defined = VarMap::new(self, false);
         self.define(&mut defined, &self.inputs)?;
         for (index, equation) in self.equations.iter().enumerate() {
@@ -24,7 +30,7 @@ impl Graph {
                 let expected = equation.primitive.output_types(&operands)?;
                 let actual: Types = equation.outputs.iter().map(|&x| self.type_of(x)).collect();
                 ensure!(actual == expected, "its results are {actual:?}, not {expected:?}");
-                equation.primitive.graphs().into_iter().try_for_each(Graph::verify)
+                Ok(())
             };
             check().with_context(|| format!("equation {index} ({})", equation.primitive.name()))?;
         }

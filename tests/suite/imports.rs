@@ -70,7 +70,7 @@ fn idioms_are_recovered() -> Result<()> {
         assert!(graph.contains(wanted), "no {wanted} in {graph}");
     }
     let counts = ["u64", "= scan[", "= transpose["].map(|part| graph.matches(part).count());
-    assert_eq!(counts, [0, 1, 1], "{graph}");
+    assert_eq!(counts, [0, 1, 2], "{graph}");
     Ok(())
 }
 

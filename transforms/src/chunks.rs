@@ -2,7 +2,9 @@
 
 use anyhow::{Result, bail, ensure};
 use traxis_primitives::ops::{Assemble, Collective, Scan, Span};
-use traxis_primitives::{Atom, Builder, DType, Equation, Graph, NamedAxis, Primitive, Type};
+use traxis_primitives::{
+    Atom, Builder, DType, Equation, Graph, NamedAxis, Primitive, Source, Type,
+};
 
 use crate::{Map, vmap};
 
@@ -19,15 +21,15 @@ pub fn lift_axis_indices(graph: &Graph) -> Result<(Graph, Vec<Primitive>)> {
         lifted.extend((!lifted.contains(primitive)).then(|| primitive.clone()));
     }
     let types = lifted.iter().map(|_| Type::scalar(DType::I32)).chain(graph.input_types());
-    let graph =
-        Builder::new(traxis_primitives::Source::caller()).nested(types, |builder, inputs| {
-            builder.rewrite(graph, &inputs[lifted.len()..], |builder, equation, operands| {
-                match lifted.iter().position(|primitive| *primitive == equation.primitive) {
-                    Some(input) => Ok(inputs[input..=input].into()),
-                    None => builder.apply(equation.primitive.clone(), operands),
-                }
-            })
-        })?;
+    let graph = Builder::new(Source::caller()).nested(types, |builder, inputs| {
+        builder.rewrite(graph, &inputs[lifted.len()..], |builder, equation, operands| match lifted
+            .iter()
+            .position(|primitive| *primitive == equation.primitive)
+        {
+            Some(input) => Ok(inputs[input..=input].into()),
+            None => builder.apply(equation.primitive.clone(), operands),
+        })
+    })?;
     Ok((graph, lifted))
 }
 

@@ -52,7 +52,7 @@ pub fn per_device(pmap: &Pmap) -> Result<PerDevice> {
     let levels = levels(pmap);
     let PerDevice { mut body, inputs, outputs } = Row(&levels[1..]).dissolve(&pmap.body, true)?;
     if pmap.axis.size > 1 {
-        body = substitute(&body, &pmap.axis, &levels[..1], Source::caller())?;
+        body = substitute(&body, &pmap.axis, &levels[..1])?;
     }
     let prefixed = |axes: &[Option<usize>], below: Vec<Cuts>| {
         axes.iter().zip(below).map(|(&axis, below)| [vec![axis], below].concat()).collect()

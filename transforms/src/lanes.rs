@@ -2,7 +2,7 @@
 //! their lanes do not fit in one kernel.
 
 use anyhow::Result;
-use traxis_primitives::ops::{BinaryOp, CompareOp, Cond, Extreme, ReduceOp, Scan, While};
+use traxis_primitives::ops::{BinaryOp, CompareOp, Cond, Extreme, Pmap, ReduceOp, Scan, While};
 use traxis_primitives::{
     Atom, Builder, DType, Graph, NamedAxis, Positions, Primitive, Scalar, Type,
 };
@@ -101,11 +101,7 @@ fn guarded(
             Primitive::Pmap(pmap) => {
                 let in_axes = [&[None], &pmap.in_axes[..]].concat();
                 (
-                    traxis_primitives::ops::Pmap {
-                        in_axes,
-                        ..pmap.with_body(taking(builder, &pmap.body, false)?)
-                    }
-                    .into(),
+                    Pmap { in_axes, ..pmap.with_body(taking(builder, &pmap.body, false)?) }.into(),
                     0,
                     0,
                 )

@@ -6,6 +6,7 @@
 //! - [`localize`] rewrites collectives across devices as local work around an exchange.
 //! - [`jvp`] and [`Linearization`] differentiate, forwards and in reverse.
 //! - [`simplify`] folds constants, merges common subexpressions and drops dead code.
+//! - [`mask_lanes`] and [`select_branches`] run control flow with lanes as whole arrays.
 //! - [`recover`] finds primitives in the longer spellings that StableHLO has for them.
 //! - [`extract_sort_keys`] and [`break_sort_ties`] fit sorts to the kernels that run them.
 //!
@@ -32,6 +33,6 @@ pub use lanes::{mask_lanes, select_branches, while_any};
 pub use localize::localize;
 pub use order::{break_sort_ties, extract_sort_keys};
 pub use placement::{Placement, pmap};
-pub use recover::{arg_monoid, canonical_float, key_comparator, recover, take_along, total_order};
+pub use recover::{arg_monoid, canonical_float, key_comparator, recover, total_order};
 pub use rules::without_rules;
 pub use simplify::simplify;

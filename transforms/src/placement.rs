@@ -7,9 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use traxis_primitives::ops::{Custom, CustomRule, DeviceId, Dot, Fold, Pmap, Reduce, Rule};
-use traxis_primitives::{
-    Axis, AxisLevel, Builder, Equation, Graph, NamedAxis, Primitive, Source, Type,
-};
+use traxis_primitives::{Axis, AxisLevel, Builder, Equation, Graph, NamedAxis, Primitive, Type};
 
 use crate::{Map, vmap};
 
@@ -47,7 +45,7 @@ pub fn pmap(body: &Graph, map: &Map<'_>, placement: Placement) -> Result<Graph> 
         whole
     } else {
         let lane = NamedAxis { size: size / count, ..map.axis.clone() };
-        let split = substitute(body, map.axis, &[device.clone(), lane.clone()], map.source)?;
+        let split = substitute(body, map.axis, &[device.clone(), lane.clone()])?;
         vmap(&split, &Map { axis: &lane, ..*map })?
     };
     let placed = Pmap {
@@ -70,20 +68,13 @@ pub fn pmap(body: &Graph, map: &Map<'_>, placement: Placement) -> Result<Graph> 
 }
 
 /// `graph` with `old` replaced by the axes `new`, in place in every list that names it.
-pub(crate) fn substitute(
-    graph: &Graph,
-    old: &NamedAxis,
-    new: &[NamedAxis],
-    source: Source,
-) -> Result<Graph> {
+pub(crate) fn substitute(graph: &Graph, old: &NamedAxis, new: &[NamedAxis]) -> Result<Graph> {
     let expand = |axis: &NamedAxis| if axis == old { new.to_vec() } else { vec![axis.clone()] };
     let expand_axis = |axis: &Axis| match axis {
         Axis::Named(named) => expand(named).into_iter().map(Axis::Named).collect(),
         Axis::Position(_) => vec![axis.clone()],
     };
-    let mut builder = Builder::new(source);
-    let inputs = builder.inputs(graph.input_types());
-    let outputs = builder.rewrite(graph, &inputs, |builder, equation, operands| {
+    graph.rewritten(|builder, equation, operands| {
         let primitive = match &equation.primitive {
             Primitive::Reduce(Reduce { op, axes }) => {
                 Reduce { op: *op, axes: axes.iter().flat_map(expand_axis).collect() }.into()
@@ -98,23 +89,18 @@ pub(crate) fn substitute(
                 op.with_axes(op.axes().iter().flat_map(expand).collect()).into()
             }
             Primitive::Custom(custom) if let CustomRule::Jvp(rule) = &custom.rule => {
-                let (body, rule, old, new) = (
-                    substitute(&custom.body, old, new, source)?,
-                    rule.clone(),
-                    old.clone(),
-                    new.to_vec(),
-                );
+                let (body, rule, old, new) =
+                    (substitute(&custom.body, old, new)?, rule.clone(), old.clone(), new.to_vec());
                 Custom {
                     body,
                     rule: CustomRule::Jvp(Rule(Arc::new(move || {
-                        substitute(&rule.0()?, &old, &new, source)
+                        substitute(&rule.0()?, &old, &new)
                     }))),
                 }
                 .into()
             }
-            other => other.map_graphs(|nested| substitute(nested, old, new, source))?,
+            other => other.map_graphs(|nested| substitute(nested, old, new))?,
         };
         builder.apply(primitive, operands)
-    })?;
-    Ok(builder.finish(outputs))
+    })
 }

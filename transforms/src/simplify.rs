@@ -12,7 +12,7 @@ use traxis_primitives::ops::{
     Assemble, BinaryOp, CustomRule, Elementwise, Movement, Reduce, ReduceOp, UnaryOp,
 };
 use traxis_primitives::{
-    Atom, Atoms, Builder, Equation, Graph, Primitive, Scalar, Shape, Source, Type, Types, Var,
+    Atom, Atoms, Builder, Equation, Graph, Primitive, Scalar, Shape, Source, Type, Types,
 };
 
 use crate::dead_code::prune;
@@ -30,13 +30,8 @@ pub fn simplify(graph: &Graph) -> Result<Graph> {
     prune(&builder.finish(outputs).with_captures(graph.captures()), &wanted)
 }
 
-/// What the new graph holds so far.
-#[derive(Default)]
-struct Known {
-    results: FxHashMap<(Primitive, Atoms), Atoms>,
-    /// The position of the equation that defines each variable.
-    definitions: FxHashMap<Var, usize>,
-}
+/// The results of each equation that the new graph holds so far.
+type Known = FxHashMap<(Primitive, Atoms), Atoms>;
 
 struct Simplifier<'a> {
     builder: &'a mut Builder,
@@ -109,19 +104,17 @@ impl Simplifier<'_> {
     /// Adds an equation, unless an equal one exists.
     fn intern(&mut self, primitive: impl Into<Primitive>, operands: &[Atom]) -> Result<Atoms> {
         let key = (primitive.into(), Atoms::from_slice(operands));
-        if let Some(results) = self.known.results.get(&key) {
+        if let Some(results) = self.known.get(&key) {
             return Ok(results.clone());
         }
-        let position = self.builder.graph().equations().len();
         let results = self.builder.apply(key.0.clone(), operands)?;
-        self.known.definitions.extend(results.iter().filter_map(|x| Some((x.var()?, position))));
-        self.known.results.insert(key, results.clone());
+        self.known.insert(key, results.clone());
         Ok(results)
     }
 
     /// The primitive that computes `x`, and its first operand.
     fn definition(&self, x: Atom) -> Option<(&Primitive, Atom)> {
-        let equation = &self.builder.graph().equations()[*self.known.definitions.get(&x.var()?)?];
+        let equation = self.builder.graph().definition(x)?;
         Some((&equation.primitive, *equation.inputs.first()?))
     }
 
@@ -166,18 +159,10 @@ impl Simplifier<'_> {
                 self.definition(x).filter(|(inner, _)| **inner == op.into()).map(|(_, x)| x)
             }
             (Elementwise::Binary(op), &[x, y]) => {
-                let (neutral, on_either_side) = match op {
-                    BinaryOp::Add => (Scalar::float(dtype, -0.0), true),
-                    BinaryOp::Mul => (Scalar::one(dtype), true),
-                    BinaryOp::Div => (Scalar::one(dtype), false),
-                    BinaryOp::And => (Scalar::from_bits(dtype, u64::MAX), true),
-                    BinaryOp::Or | BinaryOp::Xor => (Scalar::zero(dtype), true),
-                    BinaryOp::Sub | BinaryOp::ShiftLeft | BinaryOp::ShiftRight => {
-                        (Scalar::zero(dtype), false)
-                    }
-                    _ => return None,
-                };
-                let left = (on_either_side && x == neutral.into()).then_some(y);
+                use BinaryOp::*;
+                let neutral = op.neutral(dtype)?;
+                let commutes = matches!(op, Add | Mul | Min | Max | And | Or | Xor);
+                let left = (commutes && x == neutral.into()).then_some(y);
                 (y == neutral.into()).then_some(x).or(left)
             }
             _ => None,

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use traxis_primitives::Tuple;
 use traxis_primitives::ops::Extreme;
-use traxis_primitives::{Primitive, Tuple};
 
 use super::{Axis, Combiner, Kernel, Node, NodeId, Recurrence, Reduction, Slot};
 
@@ -61,7 +61,7 @@ impl Display for Kernel {
                 Node::Index(index, _) => write!(f, "{index}")?,
                 Node::Load(slot, index, _) => write!(f, "{slot}[{index}]")?,
                 Node::Apply(op, operands) => {
-                    f.write_str(Primitive::from(*op).name())?;
+                    f.write_str(op.name())?;
                     operands.iter().try_for_each(|operand| write!(f, " {operand}"))?;
                 }
                 Node::Reduce(reduction) => write!(f, "{reduction}")?,

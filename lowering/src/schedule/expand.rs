@@ -12,10 +12,8 @@ use crate::routines::{dot, order, running};
 pub(super) fn expand(graph: &Graph, place: &Place<'_>) -> Result<Graph> {
     let graph = &*order::prepare(graph, &place.target)?;
     let graph = &*dot::orient(graph)?;
-    let mut builder = Builder::new(Source::caller());
-    let inputs = builder.inputs(graph.input_types());
-    let outputs = inline(&mut builder, graph, &inputs, place)?;
-    Ok(builder.finish(outputs))
+    let expanded = |builder: &mut Builder, inputs: &[Atom]| inline(builder, graph, inputs, place);
+    Builder::new(Source::caller()).nested(graph.input_types(), expanded)
 }
 
 fn inline(

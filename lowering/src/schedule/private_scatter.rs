@@ -5,23 +5,13 @@
 
 use anyhow::Result;
 use traxis_primitives::ops::{BinaryOp, Coordinate, Scatter, Span};
-use traxis_primitives::{Atom, Builder, DType, Scalar};
+use traxis_primitives::{Atom, Builder};
 
 /// The most chunks, and the fewest updates in each.
 const CHUNKS: usize = 16;
 const UPDATES: usize = 1 << 15;
 /// A chunk has this many updates for each element of its array, which pays for filling it.
 const DENSITY: usize = 16;
-
-/// The value that `op` leaves every number unchanged by, if it is associative and has one.
-fn identity(op: BinaryOp, dtype: DType) -> Option<Scalar> {
-    match op {
-        BinaryOp::Add => Some(Scalar::float(dtype, -0.0)),
-        BinaryOp::Min => Some(Scalar::highest(dtype)),
-        BinaryOp::Max => Some(Scalar::lowest(dtype)),
-        _ => None,
-    }
-}
 
 /// What stands for `scatter`, or `None` if it stays.
 pub(super) fn rule(
@@ -36,7 +26,9 @@ pub(super) fn rule(
             && scatter.coordinates.iter().all(|coordinate| coordinate.along() != Some(*axis))
     };
     let axis = updates.shape.iter().position(|&extent| extent > 1).filter(is_serial);
-    let monoid = scatter.op.and_then(|op| Some((op, identity(op, array.dtype)?)));
+    // A product of chunks could overflow where that of the updates in order does not.
+    let op = scatter.op.filter(|&op| op != BinaryOp::Mul);
+    let monoid = op.and_then(|op| Some((op, op.neutral(array.dtype)?)));
     let (Some(axis), Some((op, identity))) = (axis, monoid) else { return Ok(None) };
     let extent = updates.shape[axis];
     let most = (updates.size() / (DENSITY * array.size()).max(UPDATES)).min(CHUNKS).min(extent);

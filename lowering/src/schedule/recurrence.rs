@@ -6,9 +6,7 @@
 
 use rustc_hash::FxHashMap;
 use traxis_primitives::ops::{CompareOp, Elementwise};
-use traxis_primitives::{
-    Atom, Equation, Graph, Primitive, Scalar, Shape, Type, Var, VarMap, unravel,
-};
+use traxis_primitives::{Atom, Equation, Graph, Primitive, Scalar, Shape, Type, Var, unravel};
 
 use super::analysis::{Role, Sweep};
 use super::element::{Site, candidates, element};
@@ -109,7 +107,6 @@ enum Input {
 struct Frame<'a> {
     graph: &'a Graph,
     inputs: FxHashMap<Var, Input>,
-    definitions: VarMap<Option<&'a Equation>>,
     known: FxHashMap<(Var, Indices), NodeId>,
     /// The final state of each inner loop, by its first result and the lane.
     loops: FxHashMap<(Var, Indices), Vec<Registers>>,
@@ -232,15 +229,10 @@ impl<'a> Evaluator<'a> {
     }
 
     fn frame(&mut self, graph: &'a Graph, inputs: &[Input], is_lane: bool) -> usize {
-        let mut definitions = VarMap::new(graph, None);
-        graph.equations().iter().for_each(|equation| {
-            definitions.define(&equation.outputs, std::iter::repeat(equation))
-        });
         let inputs = graph.inputs().iter().copied().zip(inputs.iter().cloned()).collect();
         self.frames.push(Frame {
             graph,
             inputs,
-            definitions,
             known: Default::default(),
             loops: Default::default(),
             is_lane,
@@ -425,7 +417,7 @@ impl<'a> Evaluator<'a> {
 
     fn compute(&mut self, var: Var, index: &[Index]) -> Option<NodeId> {
         let frame = &self.frames[self.current];
-        let Some(equation) = frame.definitions[var] else {
+        let Some(equation) = frame.graph.definition(var.into()) else {
             return Some(self.read(&frame.inputs[&var].clone(), index.to_vec()));
         };
         let has_form = match &equation.primitive {

@@ -39,7 +39,7 @@ pub(super) fn rule(
     let types = builder.types_of(operands);
     let (array, space, colliding) = (&types[0], &types[1].shape, scatter.colliding_axes(&types));
     let count: usize = colliding.iter().map(|&axis| space[axis]).product();
-    if limits.walks_rows || count <= SERIAL {
+    if count <= SERIAL {
         return Ok(None);
     }
     ensure!(
@@ -184,14 +184,8 @@ fn flat_targets(
     builder.select(is_inside, flat, Scalar::from(NOWHERE).into())
 }
 
-/// The update that changes nothing, not even the sign of a zero.
 fn identity(op: BinaryOp, dtype: DType) -> Scalar {
-    match op {
-        BinaryOp::Mul => Scalar::one(dtype),
-        BinaryOp::Min | BinaryOp::And => Scalar::highest(dtype),
-        BinaryOp::Max => Scalar::lowest(dtype),
-        _ => Scalar::float(dtype, -0.0),
-    }
+    op.neutral(dtype).expect("a scatter combines by a monoid")
 }
 
 /// `op` on (starts a segment, value) pairs: a start discards all that came before it.

@@ -209,6 +209,20 @@ impl UnaryOp {
 }
 
 impl BinaryOp {
+    /// The second operand that leaves every first one as it is, even the sign of a zero.
+    pub fn neutral(self, dtype: DType) -> Option<Scalar> {
+        Some(match self {
+            BinaryOp::Add => Scalar::float(dtype, -0.0),
+            BinaryOp::Sub | BinaryOp::Or | BinaryOp::Xor => Scalar::zero(dtype),
+            BinaryOp::ShiftLeft | BinaryOp::ShiftRight => Scalar::zero(dtype),
+            BinaryOp::Mul | BinaryOp::Div => Scalar::one(dtype),
+            BinaryOp::Min => Scalar::highest(dtype),
+            BinaryOp::Max => Scalar::lowest(dtype),
+            BinaryOp::And => Scalar::from_bits(dtype, u64::MAX),
+            BinaryOp::Rem | BinaryOp::Pow | BinaryOp::Atan2 | BinaryOp::NextAfter => return None,
+        })
+    }
+
     /// The definition. Floats are computed in f64 and rounded once.
     pub fn apply(self, x: Scalar, y: Scalar) -> Scalar {
         let dtype = x.dtype();

@@ -5,7 +5,7 @@ use std::slice::from_ref;
 use anyhow::Result;
 use traxis_primitives::ops::{Cond, Cumulative, Fold, Monoid, Sort, SortBy, Span, TopK, While};
 use traxis_primitives::{Axis, DType, Graph, Type};
-use traxis_transforms::{canonical_float, key_comparator, take_along};
+use traxis_transforms::{canonical_float, key_comparator};
 
 use super::writer::{Value, Writer, array, joined};
 
@@ -93,7 +93,7 @@ impl Writer {
             self.operation("chlo.top_k", &keys, &format!("k = {k} : i64"), &[], &types).remove(1);
         self.expanded(&[x.clone(), indices], |builder, x| {
             let indices = builder.move_axis(x[1], last, axis)?;
-            Ok(vec![take_along(builder, x[0], indices, axis)?, indices])
+            Ok(vec![builder.take_along(x[0], indices, axis)?, indices])
         })
     }
 

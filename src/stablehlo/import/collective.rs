@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 use traxis_primitives::ops::Collective;
 use traxis_primitives::{Atom, Builder, DType, NamedAxis, Primitive, Scalar, Tensor, Type};
-use traxis_transforms::take_along;
 
 use super::Site;
 use super::devices::Mesh;
@@ -89,7 +88,7 @@ impl Group {
         let Some(members) = self.members else { return Ok(all) };
         let ty = builder.type_of(x).with_axis(0, builder.type_of(members).size());
         let members = builder.stretch(members, &ty.shape)?;
-        take_along(builder, all, members, 0)
+        builder.take_along(all, members, 0)
     }
 
     /// This device's block of `x`, whose `axis` has one for each of `count` members.

@@ -8,7 +8,7 @@ use traxis_primitives::ops::{
 use traxis_primitives::{
     Atom, Axes, Axis, Builder, DType, Graph, Primitive, Scalar, Type, check_axes,
 };
-use traxis_transforms::{simplify, take_along, total_order};
+use traxis_transforms::{simplify, total_order};
 
 use super::{Site, apply_at_each, check_types};
 
@@ -191,6 +191,6 @@ impl Site<'_> {
         }
         let keys = total_order(self.builder, x)?;
         let indices = self.builder.apply(Order::TopK(top), &[keys])?[1];
-        Ok(vec![take_along(self.builder, x, indices, top.axis)?, indices])
+        Ok(vec![self.builder.take_along(x, indices, top.axis)?, indices])
     }
 }

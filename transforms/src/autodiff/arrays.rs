@@ -6,7 +6,7 @@ use traxis_primitives::ops::{
     Movement, Order, Reduce, ReduceOp, Scan, Scatter, Span,
 };
 use traxis_primitives::{
-    Atom, Axes, Axis, Builder, NamedAxis, Positions, Primitive, Scalar, Shape,
+    Atom, Axes, Axis, Builder, NamedAxis, Positions, Primitive, Scalar, Shape, Type,
 };
 
 use super::forward::{self, Dual, primals};
@@ -189,18 +189,13 @@ pub(super) fn order(builder: &mut Builder, order: &Order, x: &[Dual]) -> Result<
             (sort.axis, builder.single(Order::Argsort(sort.clone(), count), &primals(x))?)
         }
     };
-    let space = builder.type_of(indices).shape;
-    let coordinates = (0..space.len())
-        .map(|other| if other == axis { Coordinate::Index } else { Coordinate::Along(other) })
-        .collect();
-    let gather = Gather { coordinates, space };
     let moved = |(index, &primal): (usize, &Atom)| {
         let Some(Dual { primal: source, tangent: Some(tangent) }) = x.get(index).copied() else {
             return Ok(Dual::constant(primal));
         };
         Ok(Dual {
-            primal: builder.single(gather.clone(), &[source, indices])?,
-            tangent: Some(builder.single(gather.clone(), &[tangent, indices])?),
+            primal: builder.take_along(source, indices, axis)?,
+            tangent: Some(builder.take_along(tangent, indices, axis)?),
         })
     };
     results.iter().enumerate().map(moved).collect()
@@ -250,11 +245,9 @@ impl Places<'_> {
 
     pub fn may_collide(&self, builder: &Builder, array: Atom) -> bool {
         let ty = builder.type_of(array);
-        let types = [
-            vec![ty.clone(), traxis_primitives::Type::new(ty.dtype, &self.space)],
-            builder.types_of(self.indices),
-        ]
-        .concat();
+        let types =
+            [vec![ty.clone(), Type::new(ty.dtype, &self.space)], builder.types_of(self.indices)]
+                .concat();
         !self.scatter.colliding_axes(&types).is_empty()
     }
 }

@@ -5,7 +5,7 @@
 //! recompute the rest when they are transposed.
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use traxis_primitives::ops::{Cond, Custom, CustomRule, Movement, Pmap, Scan, While};
 use traxis_primitives::{Atom, Atoms, Builder, Graph, Primitive, Source, Var};
 
@@ -32,10 +32,10 @@ struct Splitter {
     /// What stands for each known value in the unknown graph.
     imported: FxHashMap<Var, Atom>,
     residuals: Vec<Atom>,
-    /// The known values that are computed again instead of saved, by the position of their equation.
-    recomputed: FxHashMap<Var, usize>,
+    /// The known values that are computed again instead of saved.
+    recomputed: FxHashSet<Var>,
     /// The known values that depend on invariant inputs alone.
-    invariant: rustc_hash::FxHashSet<Var>,
+    invariant: FxHashSet<Var>,
 }
 
 /// Splits `graph`. Results that `force` marks are unknown even if they need not be. What depends
@@ -132,7 +132,7 @@ impl Splitter {
             let equation = self
                 .recomputed
                 .get(&var)
-                .map(|&position| &self.known.graph().equations()[position]);
+                .and_then(|&var| self.known.graph().definition(var.into()));
             let mut operands =
                 equation.iter().flat_map(|equation| &equation.inputs).filter_map(|x| x.var());
             if self.imported.contains_key(&var) {
@@ -182,11 +182,10 @@ impl Splitter {
                         | Movement::Transpose { .. }
                 )
         );
-        let position = self.known.graph().equations().len();
         let results = self.known.apply(primitive, &operands)?;
         for var in results.iter().filter_map(|x| x.var()) {
             self.invariant.extend(is_invariant.then_some(var));
-            self.recomputed.extend((is_invariant || is_free).then_some((var, position)));
+            self.recomputed.extend((is_invariant || is_free).then_some(var));
         }
         Ok(results.into_iter().map(Value::Known).collect())
     }
@@ -252,7 +251,7 @@ impl Splitter {
                     return Ok(whole);
                 }
                 let constants =
-                    partition(&unknown[..repeat.constants], &unknown[..repeat.constants]).0.len();
+                    unknown[..repeat.constants].iter().filter(|is_unknown| !**is_unknown).count();
                 let first = While {
                     lanes: repeat.lanes.clone(),
                     constants,
@@ -319,12 +318,8 @@ impl Splitter {
         let mut known = self.known(first, &[&constants.0[..], &carried.0, &sliced.0].concat())?;
 
         // Each residual's operand, and its axis unless it is a constant.
-        let source = |(&residual, stack): (&Atom, Value)| match parts
-            .known
-            .inputs()
-            .iter()
-            .position(|&input| residual == input.into())
-        {
+        let input = |x: Atom| parts.known.inputs().binary_search(&x.var()?).ok();
+        let source = |(&residual, stack): (&Atom, Value)| match input(residual) {
             Some(input) if input < constants.0.len() => (constants.0[input], None),
             Some(input) if input >= constants.0.len() + carried.0.len() => {
                 let input = input - constants.0.len() - carried.0.len();

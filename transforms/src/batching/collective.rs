@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use traxis_primitives::ops::{Assemble, BinaryOp, Collective, CompareOp, Coordinate, Gather};
+use traxis_primitives::ops::{Assemble, BinaryOp, Collective, CompareOp};
 use traxis_primitives::{
     Atom, AxisLevel, Builder, DType, NamedAxis, Primitive, Scalar, Shape, Tensor, Type,
 };
@@ -162,12 +162,10 @@ fn table_row(builder: &mut Builder, table: &[i32], rows: usize, index: Atom) -> 
 
 /// The slices of `x` along its first axis that the vector `rows` lists.
 fn take_rows(builder: &mut Builder, x: Atom, rows: Atom) -> Result<Atom> {
-    let mut space = builder.type_of(x).shape;
-    space[0] = builder.type_of(rows).size();
-    let rows = builder.reshape(rows, &[&space[..1], &vec![1; space.len() - 1]].concat())?;
-    let along = (1..space.len()).map(Coordinate::Along);
-    let coordinates = [Coordinate::Index].into_iter().chain(along).collect();
-    builder.single(Gather { coordinates, space }, &[x, rows])
+    let mut shape = vec![1; builder.type_of(x).rank()];
+    shape[0] = builder.type_of(rows).size();
+    let rows = builder.reshape(rows, &shape)?;
+    builder.take_along(x, rows, 0)
 }
 
 /// A permutation of lanes, as each lane picking its part from all of them. Gathering all lanes of

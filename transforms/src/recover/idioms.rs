@@ -7,7 +7,6 @@ use traxis_primitives::ops::{
 };
 use traxis_primitives::{Atom, Atoms, Axis, Builder, DType, Equation, Graph, Primitive, Scalar};
 
-use super::take_along;
 use crate::order::counts_along;
 
 /// The most turns of a loop that is unrolled, and the most equations in each.
@@ -82,11 +81,6 @@ fn slice(builder: &mut Builder, spans: &[Span], x: Atom) -> Result<Option<Atom>>
 fn elementwise(builder: &mut Builder, op: Elementwise, operands: &[Atom]) -> Result<Option<Atom>> {
     let ty = builder.type_of(operands[operands.len() - 1]);
     match (op, operands) {
-        (Elementwise::Binary(BinaryOp::Max), &[Atom::Literal(floor), x])
-            if floor == Scalar::lowest(ty.dtype) =>
-        {
-            Ok(Some(x))
-        }
         (Elementwise::Compare(CompareOp::Ne), &[x, no]) if no == Scalar::from(false).into() => {
             Ok(Some(x))
         }
@@ -163,7 +157,7 @@ fn reduction(builder: &mut Builder, reduce: &Reduce, x: Atom) -> Result<Option<A
     // An input can be read again at that index, which costs less than finding its extreme too.
     if builder.graph().definition(values).is_none() {
         let indices = builder.insert_axis(index, axis, 1)?;
-        let row = take_along(builder, values, indices, axis)?;
+        let row = builder.take_along(values, indices, axis)?;
         best = builder.reshape(row, &ty.without_axis(axis).shape)?;
     }
     // Nothing equals an extreme that is NaN.

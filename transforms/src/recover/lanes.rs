@@ -53,9 +53,8 @@ fn with_lanes(builder: &Builder, repeat: &While) -> Option<While> {
     let both = simplify(&both.ok()?).ok()?;
     let (&holds, next) = both.outputs().split_first()?;
     let is_masked = |(&next, &old): (&Atom, &Var)| {
-        both.equations().iter().any(|it| {
+        both.definition(next).is_some_and(|it| {
             it.primitive == Elementwise::Select.into()
-                && next == it.outputs[0].into()
                 && [it.inputs[0], it.inputs[2]] == [holds, old.into()]
         })
     };

@@ -12,7 +12,7 @@ use smallvec::smallvec;
 use traxis_primitives::ops::{Extreme, Fold, Order, ReduceOp, Sort, SortBy};
 use traxis_primitives::{Atom, Atoms, Axis, Builder, Graph, Primitive, Source, VarMap};
 
-pub use spellings::{arg_monoid, canonical_float, key_comparator, take_along, total_order};
+pub use spellings::{arg_monoid, canonical_float, key_comparator, total_order};
 
 use crate::order::counts_along;
 use crate::simplify;
@@ -85,7 +85,7 @@ fn sort_by_keys(builder: &mut Builder, sort: &Sort, operands: &[Atom]) -> Result
         [x, iota] if keys == 1 && counts_along(builder.graph(), iota, sort.axis) => {
             let (axis, length) = (sort.axis, builder.type_of(x).shape[sort.axis]);
             let indices = builder.single(Order::Argsort(sort, length), &[x])?;
-            let values = take_along(builder, x, indices, axis)?;
+            let values = builder.take_along(x, indices, axis)?;
             Ok(Some(smallvec![values, builder.convert(indices, dtypes[1])?]))
         }
         _ => builder.apply(Order::Sort(sort), operands).map(Some),

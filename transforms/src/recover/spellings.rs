@@ -1,9 +1,7 @@
 //! How JAX spells sorts and arg-reductions in StableHLO. Export writes these, and import finds them.
 
 use anyhow::Result;
-use traxis_primitives::ops::{
-    BinaryOp, CompareOp, Coordinate, Elementwise, Extreme, Gather, Monoid,
-};
+use traxis_primitives::ops::{BinaryOp, CompareOp, Elementwise, Extreme, Monoid};
 use traxis_primitives::{Atom, Builder, DType, Graph, Scalar, Source, Type};
 
 /// The graph of a function of two tuples of scalars.
@@ -73,12 +71,4 @@ pub fn arg_monoid(extreme: Extreme, value: DType, index: DType) -> Result<Monoid
         ])
     })?;
     Ok(Monoid { combine, identity: vec![extreme.worst(value), Scalar::zero(index)] })
-}
-
-/// The elements of each row of `x` along `axis` at that row's `indices`.
-pub fn take_along(builder: &mut Builder, x: Atom, indices: Atom, axis: usize) -> Result<Atom> {
-    let space = builder.type_of(indices).shape;
-    let mut coordinates: Vec<_> = (0..space.len()).map(Coordinate::Along).collect();
-    coordinates[axis] = Coordinate::Index;
-    builder.single(Gather { coordinates, space }, &[x, indices])
 }

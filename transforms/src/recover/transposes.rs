@@ -1,12 +1,11 @@
-//! Has a product or a scan give its result in the order that a transpose would put it in. Each is
-//! followed by the inverse of that transpose, and the simplifier cancels the two.
+//! Has a scan stack its outputs in the order that a transpose would put them in. It is followed by
+//! the inverse of that transpose, and the simplifier cancels the two.
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use smallvec::smallvec;
-use traxis_primitives::ops::{Dot, Movement, Scan};
-use traxis_primitives::{Atom, Atoms, Builder, Graph, Positions, Primitive, VarMap};
+use traxis_primitives::ops::{Movement, Scan};
+use traxis_primitives::{Atom, Atoms, Builder, Graph, Primitive, VarMap};
 
 use super::uses;
 
@@ -23,30 +22,12 @@ pub(super) fn absorb(graph: &Graph) -> Result<Graph> {
     graph.rewritten(|builder, equation, operands| {
         let transposes: Vec<_> = equation.outputs.iter().map(|&var| wanted[var]).collect();
         match equation.primitive.map_graphs(absorb)? {
-            Primitive::Dot(dot) => product(builder, dot, operands, transposes[0]),
             Primitive::Scan(scan) => {
                 stacks(builder, Arc::unwrap_or_clone(scan), operands, &transposes)
             }
             other => builder.apply(other, operands),
         }
     })
-}
-
-/// Exchanging the operands exchanges their free axes in the result.
-fn product(builder: &mut Builder, dot: Dot, x: &[Atom], then: Option<&Movement>) -> Result<Atoms> {
-    let [left, right] = [0, 1].map(|side| dot.free(side, builder.type_of(x[side]).rank()).len());
-    let batch = dot.batch[0].len();
-    let rotation = |by: usize| {
-        let mut permutation: Positions = (0..batch + left + right).collect();
-        permutation[batch..].rotate_left(by);
-        Movement::Transpose { permutation }
-    };
-    if then != Some(&rotation(left)) {
-        return builder.apply(dot, x);
-    }
-    let [batch, contracting] = [dot.batch, dot.contracting].map(|[one, other]| [other, one]);
-    let exchanged = builder.single(Dot { batch, contracting, ..dot }, &[x[1], x[0]])?;
-    Ok(smallvec![builder.movement(rotation(right), exchanged)?])
 }
 
 fn stacks(
