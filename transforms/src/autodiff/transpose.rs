@@ -2,7 +2,7 @@
 //! inputs. Only linear primitives need a rule.
 
 use anyhow::{Result, bail};
-use traxis_primitives::ops::{BinaryOp, Cumulative, Elementwise, UnaryOp};
+use traxis_primitives::ops::{BinaryOp, Cumulative, Elementwise, Movement, UnaryOp};
 use traxis_primitives::{
     Atom, Builder, Equation, Graph, Positions, Primitive, Scalar, Type, VarMap,
 };
@@ -106,14 +106,8 @@ pub(super) fn backward(
             known: equation.inputs.iter().map(|&x| value(&known, x)).collect(),
             types,
         };
-        // A gather adds into the cotangent so far, in place, so that it costs what it reads.
-        let is_gather = matches!(equation.primitive, Primitive::Gather(_));
-        let so_far = equation
-            .inputs
-            .first()
-            .and_then(|x| x.var())
-            .filter(|_| is_gather)
-            .and_then(|array| cotangents[array].take());
+        let array = equation.inputs[0].var().filter(|_| arrays::adds_in_place(&call));
+        let so_far = array.and_then(|array| cotangents[array].take());
         let terms =
             rule(builder, &call, &seeds, so_far).map_err(|error| equation.source.blame(error))?;
         accumulate(builder, &mut cotangents, &equation.inputs, &terms)?;
@@ -154,6 +148,7 @@ pub(super) fn split_and_backward(
 }
 
 /// The table of rules: a cotangent for each leading operand. Those of known operands are ignored.
+/// The first includes `so_far`, which only a rule that adds in place is given.
 fn rule(
     builder: &mut Builder,
     call: &Call<'_>,
@@ -165,6 +160,9 @@ fn rule(
     let one = |cotangent: Result<Atom>| Ok(vec![Some(cotangent?)]);
     match call.primitive {
         Primitive::Elementwise(op) => elementwise(builder, *op, call, seed),
+        Primitive::Movement(Movement::Slice { spans }) if let Some(so_far) = so_far => {
+            one(arrays::add_to_slice(builder, spans, so_far, seed))
+        }
         Primitive::Movement(op) => one(arrays::movement(builder, op, &call.types[0].shape, seed)),
         Primitive::Reduce(op) if op.op == SUM => {
             one(arrays::sum(builder, op, &call.types[0].shape, seed))

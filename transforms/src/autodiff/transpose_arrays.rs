@@ -3,12 +3,16 @@
 //! Inside a map every lane has a cotangent of its own, so a value that lanes share is summed over
 //! them on the way back: `psum` transposes to `psum`.
 
+use std::ops::RangeInclusive;
+
 use anyhow::Result;
 use traxis_primitives::ops::{
     Assemble, BinaryOp, Collective, CompareOp, Coordinate, Dot, Gather, Movement, Padding, Reduce,
     Scatter, Span,
 };
-use traxis_primitives::{Atom, Axis, Builder, DType, NamedAxis, Positions, Scalar, Shape};
+use traxis_primitives::{
+    Atom, Axis, Builder, DType, NamedAxis, Positions, Primitive, Scalar, Shape,
+};
 
 use super::arrays::{Places, SUM, clamped, masked, unreduce};
 use super::transpose::Call;
@@ -176,6 +180,32 @@ pub(super) fn collective(builder: &mut Builder, op: &Collective, seed: Atom) -> 
         Collective::AllToAll(_) => builder.single(op.clone(), &[seed]),
         Collective::AxisIndex(_) => unreachable!("it has no operand"),
     }
+}
+
+/// Whether `call` picks from its operand, and adds into that operand's cotangent so far, so that it
+/// costs what it picks. Other slices are padded instead, which fuses.
+pub(super) fn adds_in_place(call: &Call<'_>) -> bool {
+    /// The elements of a large array, and how many of its small slices it would hold.
+    const LARGE: RangeInclusive<usize> = 1 << 16..=i32::MAX as usize;
+    const PARTS: usize = 32;
+    let Primitive::Movement(Movement::Slice { spans }) = call.primitive else {
+        return matches!(call.primitive, Primitive::Gather(_));
+    };
+    let (whole, part) =
+        (call.types[0].size(), spans.iter().map(|span| span.len).product::<usize>());
+    LARGE.contains(&whole) && part * PARTS <= whole && spans.iter().all(|span| span.step == 1)
+}
+
+pub(super) fn add_to_slice(
+    builder: &mut Builder,
+    spans: &[Span],
+    array: Atom,
+    seed: Atom,
+) -> Result<Atom> {
+    let coordinates = (0..spans.len()).map(Coordinate::Window).collect();
+    let starts = spans.iter().map(|span| Scalar::from(span.start as i32).into());
+    let operands: Vec<Atom> = [array, seed].into_iter().chain(starts).collect();
+    builder.single(Scatter { coordinates, op: Some(BinaryOp::Add), unique: true }, &operands)
 }
 
 pub(super) fn gather(
