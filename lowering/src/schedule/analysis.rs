@@ -70,7 +70,7 @@ impl Role {
             {
                 Role::Pointwise
             }
-            Primitive::Scatter(_) if size(0) * size(1) <= 64 && size(1) <= 4 => Role::Pointwise,
+            Primitive::Scatter(_) if size(1) <= 4 && size(0) * size(1) <= 64 => Role::Pointwise,
             Primitive::Assemble(_) | Primitive::Scatter(_) => Role::Blocks,
             _ => Role::Step,
         }
@@ -97,13 +97,20 @@ pub(super) struct Facts {
     pub is_transposed: bool,
     /// The long reduction that yields it or an operand of its own shape.
     pub sweep: Option<Sweep>,
+    /// Whether a reduction of any length does.
+    is_reduced: bool,
 }
+
+/// What reductions that could share a pass have in common: a level and a sweep, and if they are
+/// short, an operand.
+type Kind = (usize, Sweep, Option<Var>);
 
 pub(super) struct Analysis<'a> {
     pub facts: VarMap<Facts>,
     /// The equations by level, so that independent reductions are neighbours.
     pub order: Vec<&'a Equation>,
-    sweeps: FxHashMap<(usize, Sweep), Vec<Var>>,
+    kinds: FxHashMap<Var, Kind>,
+    groups: FxHashMap<Kind, Vec<Var>>,
 }
 
 impl<'a> Analysis<'a> {
@@ -130,7 +137,8 @@ impl<'a> Analysis<'a> {
             .for_each(|var| is_updated[var] = true);
         graph.outputs().iter().filter_map(|x| x.var()).for_each(|var| is_output[var] = true);
 
-        let (mut order, mut sweeps) = (Vec::new(), FxHashMap::<_, Vec<Var>>::default());
+        let (mut order, mut kinds) = (Vec::new(), FxHashMap::default());
+        let mut groups = FxHashMap::<_, Vec<Var>>::default();
         let strided = read_by_strides(graph);
         let (mut read_at, mut printed_at) = (VarMap::new(graph, 0), 0);
         for equation in graph.equations() {
@@ -178,21 +186,32 @@ impl<'a> Analysis<'a> {
                 if let Primitive::Assemble(_) = equation.primitive {
                     facts[var].joins = fresh();
                 }
-                if let (Role::Reduction, Some(sweep)) = (role, &facts[var].sweep) {
-                    sweeps.entry((facts[var].level, sweep.clone())).or_default().push(var);
+                if let Some(sweep) = Sweep::of(graph, equation) {
+                    // Short ones go to their users, unless parting them would store a reduction.
+                    let nested =
+                        operands().find(|&x| facts[x].is_reduced && sweep.count() <= SHORT);
+                    if sweep.count() > SHORT || nested.is_some() {
+                        let kind = (facts[var].level, sweep, nested);
+                        groups.entry(kind.clone()).or_default().push(var);
+                        kinds.insert(var, kind);
+                    }
                 }
             }
         }
         order.sort_by_key(|(level, _)| *level);
-        Self { facts, order: order.into_iter().map(|(_, equation)| equation).collect(), sweeps }
+        Self {
+            facts,
+            order: order.into_iter().map(|(_, equation)| equation).collect(),
+            kinds,
+            groups,
+        }
     }
 
-    /// The nearby long reductions that could share a pass with the one that defines `var`.
+    /// The nearby reductions that could share a pass with the one that defines `var`.
     pub fn siblings(&self, var: Var) -> impl Iterator<Item = Var> {
         const REACH: usize = 16;
         let facts = &self.facts[var];
-        let group = facts.sweep.clone().and_then(|sweep| self.sweeps.get(&(facts.level, sweep)));
-        let group = group.map_or(&[][..], Vec::as_slice);
+        let group = self.kinds.get(&var).map_or(&[][..], |kind| &self.groups[kind]);
         let start = group.partition_point(|&other| other < var).saturating_sub(REACH);
         let nearby = group[start..].iter().take(2 * REACH).copied();
         nearby.filter(move |&other| other != var && self.facts[other].sources & facts.sources != 0)
@@ -234,6 +253,7 @@ fn describe(
         joins: 0,
         is_transposed: full_size().any(|x| x.is_transposed),
         sweep: full_size().find_map(|x| x.sweep.clone()),
+        is_reduced: full_size().any(|x| x.is_reduced),
     };
     match (Role::of(graph, equation), &equation.primitive) {
         (_, Primitive::Elementwise(_)) if vars().all(|x| known[x].passing.is_none()) => {
@@ -263,7 +283,7 @@ fn describe(
                 (facts.cost, facts.sweep) = (0, Some(sweep));
             }
             facts.level += 1;
-            facts.is_transposed = false;
+            (facts.is_transposed, facts.is_reduced) = (false, true);
         }
         (Role::Blocks | Role::Step, _) => {
             facts = Facts {

@@ -295,9 +295,8 @@ impl<'a> Fuser<'a> {
             (Primitive::Movement(_) | Primitive::Iota { .. }, _) => true,
             // A second use could change the loops that the first was fitted to.
             (_, Some(_)) if uses.len() > 1 => false,
-            (_, Some(sweep)) if sweep.count() > SHORT => {
-                repeats == 0 && uses.iter().all(|at| self.siblings_follow(var, at.kernel))
-            }
+            (_, Some(_)) if !uses.iter().all(|at| self.siblings_follow(var, at.kernel)) => false,
+            (_, Some(sweep)) if sweep.count() > SHORT => repeats == 0,
             // Storing this in one kernel beats storing each of the joined arrays.
             _ if self.analysis.facts[var].joins.count_ones() > 1
                 && uses.iter().any(|at| !self.peek(at.kernel).is_parallel(&at.index)) =>
@@ -362,10 +361,7 @@ impl<'a> Fuser<'a> {
         let kernel = self.deadline(var).max(self.before_update(equation));
         let mut here = self.needs[var].uses.iter().filter(|at| at.kernel == kernel);
         let (Some(at), None) = (here.next(), here.next()) else { return None };
-        let is_reduction = Role::of(self.graph, equation) == Role::Reduction;
-        let fit = self
-            .fit(equation, at, 1)
-            .filter(|_| !is_reduction || self.siblings_follow(var, kernel))?;
+        let fit = self.fit(equation, at, 1).filter(|_| self.siblings_follow(var, kernel))?;
         self.peek(kernel).covers(&self.graph[var].shape, &at.index, fit).then(|| (at.clone(), fit))
     }
 
@@ -381,9 +377,9 @@ impl<'a> Fuser<'a> {
             depth: 0,
         };
         // A kernel too late for one of its siblings would part them.
-        let is_reduction = Role::of(self.graph, equation) == Role::Reduction;
-        let siblings = self.analysis.siblings(var).filter(|_| is_reduction);
-        let deadline = siblings
+        let deadline = self
+            .analysis
+            .siblings(var)
             .chain([var])
             .map(|x| self.deadline(x))
             .fold(self.before_update(equation), usize::max);
