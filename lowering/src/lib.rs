@@ -20,6 +20,7 @@ mod plan;
 mod routines;
 mod runtime;
 mod schedule;
+mod tape;
 mod target;
 
 pub use plan::Plan;

@@ -6,6 +6,7 @@
 //! - [`localize`] rewrites collectives across devices as local work around an exchange.
 //! - [`jvp`] and [`Linearization`] differentiate, forwards and in reverse.
 //! - [`simplify`] folds constants, merges common subexpressions and drops dead code.
+//! - [`hoist_invariants`] moves out of a loop what is the same in every turn.
 //! - [`mask_lanes`] and [`select_branches`] run control flow with lanes as whole arrays.
 //! - [`recover`] finds primitives in the longer spellings that StableHLO has for them.
 //! - [`extract_sort_keys`] and [`break_sort_ties`] fit sorts to the kernels that run them.
@@ -17,6 +18,7 @@ mod batching;
 mod chunks;
 mod dead_code;
 mod grid;
+mod hoist;
 mod lanes;
 mod localize;
 mod order;
@@ -29,6 +31,7 @@ pub use autodiff::{Linearization, jvp};
 pub use batching::{Map, VaryingResult, vmap};
 pub use chunks::{lift_axis_indices, vmap_in_chunks};
 pub use grid::{Cuts, PerDevice, on_replicas, per_device};
+pub use hoist::hoist_invariants;
 pub use lanes::{mask_lanes, select_branches, while_any};
 pub use localize::localize;
 pub use order::{break_sort_ties, extract_sort_keys};

@@ -1,146 +1,91 @@
-//! A whole loop in one workgroup of a GPU, with its state in workgroup memory.
+//! A [tape](crate::tape) in one workgroup of a GPU, with its state in workgroup memory.
 //!
 //! The kernels of each turn run one after another, with barriers where the host would have put
 //! launches. Scalars that the host would have computed are registers, the same in every invocation.
 
+use std::cell::RefCell;
 use std::fmt;
 
-use rustc_hash::FxHashMap;
-use traxis_primitives::ops::Elementwise;
-use traxis_primitives::{DType, Scalar};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Algorithm;
-use crate::code::{
-    Builder, Memory, StandIn, StandIns, Val, arithmetic, register_dtype, storage_dtype,
-};
+use crate::code::{Builder, Memory, StandIn, StandIns, Val, register_dtype, storage_dtype};
 use crate::gpu::{Geometry, MACHINE, Profile, Shader, Workgroup};
 use crate::launch::Entry;
-
-/// Where an array's first element lies, counted from that of the memory's own array.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Home {
-    pub memory: Memory,
-    pub start: i64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Number {
-    Literal(Scalar),
-    /// A scalar of the launch.
-    Argument(usize),
-    Register(usize),
-    Element(Home, DType),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Task {
-    /// Sets a register to a function of numbers, of which the last has this type.
-    Scalar(usize, Elementwise, Vec<Number>, DType),
-    Kernel(Box<Entry>, Vec<Home>, Vec<Number>),
-    Barrier,
-}
+use crate::tape::{Cell, Instruction, Launcher, Tape};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Resident {
-    /// The type and length of each array in workgroup memory.
-    pub locals: Vec<(DType, usize)>,
-    /// The registers that are part of the state, with their first and next values.
-    pub carried: Vec<(usize, [Number; 2])>,
-    /// What comes before the loop, computes its condition, makes a turn, and comes after it.
-    pub stages: [Vec<Task>; 4],
-    pub condition: Number,
-    /// The most turns.
-    pub turns: usize,
+    pub tape: Tape,
+    /// The cell for each buffer of the launch. One that holds a number starts as its first element.
+    pub buffers: Vec<usize>,
+    /// The cell for each scalar of the launch.
+    pub scalars: Vec<usize>,
     /// Whether invocations pass values to one another through buffers.
     pub orders_buffers: bool,
 }
 
-/// The values of the registers.
-type Registers<'a> = FxHashMap<usize, Val<'a>>;
+impl Resident {
+    /// The arrays in workgroup memory, with their cells.
+    pub fn locals(&self) -> impl Iterator<Item = (usize, &Cell)> {
+        let cells = self.tape.cells.iter().enumerate();
+        cells.filter(|(at, cell)| cell.is_array && !self.buffers.contains(at))
+    }
+
+    /// The instructions that run in each turn.
+    pub fn each_turn(&self) -> impl Iterator<Item = &Instruction> {
+        self.tape.instructions.iter().flat_map(Instruction::nested)
+    }
+}
 
 struct Writer<'a> {
     code: &'a Builder,
-    entry: &'a Entry,
+    /// How many buffers are only read.
+    inputs: usize,
     profile: Profile,
     workgroup: Workgroup<'a>,
+    memories: FxHashMap<usize, Memory>,
+    /// What has been read, and what written, since the last barrier.
+    used: RefCell<[FxHashSet<Memory>; 2]>,
 }
 
-impl<'a> Writer<'a> {
-    fn stand_in(&self, Home { memory, start }: Home) -> StandIn<'a> {
-        let (first, changes) = match memory {
-            Memory::Buffer(n) => (self.entry.start(self.code, n), n >= self.entry.inputs),
-            Memory::Local(_) => (self.code.index(0), true),
-        };
-        StandIn { memory, start: first + start, changes }
+impl Writer<'_> {
+    fn barrier(&self) {
+        self.code.barrier();
+        self.used.take();
+    }
+}
+
+impl<'a> Launcher<'a> for Writer<'a> {
+    fn stand_in(&self, cell: usize, start: Val<'a>) -> StandIn<'a> {
+        let memory = self.memories[&cell];
+        StandIn { memory, start, changes: !matches!(memory, Memory::Buffer(n) if n < self.inputs) }
     }
 
-    fn number(&self, number: Number, registers: &Registers<'a>) -> Val<'a> {
-        match number {
-            Number::Literal(scalar) => self.code.scalar(scalar),
-            Number::Argument(index) => self.code.argument(index, self.entry.scalars[index]),
-            Number::Register(register) => registers[&register],
-            Number::Element(home, dtype) => {
-                let address = self.stand_in(home).start.within(home.memory, storage_dtype(dtype));
-                self.code.load(address, 1).decode(dtype)
-            }
+    fn launch(&self, entry: &'a Entry, given: &StandIns<'a>) {
+        let memories: Vec<Memory> = given.buffers.iter().map(|array| array.memory).collect();
+        let (inputs, outputs) = memories.split_at(entry.inputs);
+        let meets = |used: usize, own: &[Memory]| {
+            own.iter().any(|memory| self.used.borrow()[used].contains(memory))
+        };
+        if meets(0, outputs) || meets(1, &memories) {
+            self.barrier();
         }
-    }
+        self.used.borrow_mut().iter_mut().zip([inputs, outputs]).for_each(|(x, y)| x.extend(y));
 
-    fn run(&self, tasks: &[Task], registers: &mut Registers<'a>) {
-        let code = self.code;
-        for task in tasks {
-            let values = |numbers: &[Number]| -> Vec<Val<'a>> {
-                numbers.iter().map(|&number| self.number(number, registers)).collect()
-            };
-            match task {
-                Task::Scalar(register, op, operands, dtype) => {
-                    let value = arithmetic::apply(*op, &values(operands), *dtype);
-                    registers.insert(*register, value);
-                }
-                Task::Kernel(entry, homes, scalars) => {
-                    let kernel = entry.kernel().expect("routines cannot take part");
-                    let buffers = homes.iter().map(|&home| self.stand_in(home)).collect();
-                    let given = StandIns { buffers, scalars: values(scalars) };
-                    let geometry = Geometry::new(kernel, &self.profile);
-                    let groups = (code.index(0), code.index(geometry.groups()), 1);
-                    code.for_range(groups, Vec::new(), &|group, none| {
-                        geometry.run(
-                            (kernel, entry),
-                            Some(&given),
-                            &self.workgroup,
-                            group.unsigned(),
-                        );
-                        none
-                    });
-                }
-                Task::Barrier => code.barrier(),
-            }
-        }
-    }
-
-    fn repeat(&self, resident: &Resident) {
-        let Resident { carried, stages: [start, test, turn, end], .. } = resident;
-        let holding = |state: &[Val<'a>]| -> Registers<'a> {
-            carried.iter().map(|(register, _)| *register).zip(state.iter().copied()).collect()
-        };
-        let state = |which: usize, registers: &Registers<'a>| -> Vec<Val<'a>> {
-            carried.iter().map(|(_, values)| self.number(values[which], registers)).collect()
-        };
-        let holds = |state: &[Val<'a>]| {
-            let mut registers = holding(state);
-            self.run(test, &mut registers);
-            self.number(resident.condition, &registers)
-        };
-        self.run(start, &mut Registers::default());
-        let first = [state(0, &Registers::default()), vec![self.code.index(0)]].concat();
-        let last = self.code.repeat(holds(&first), &first, |current| {
-            let (mut registers, count) = (holding(&current), current[carried.len()] + 1);
-            self.run(turn, &mut registers);
-            let next = state(1, &registers);
-            let again = holds(&next) & count.lt(resident.turns);
-            ([next, vec![count]].concat(), again)
+        let (code, kernel) = (self.code, entry.kernel().expect("a tape has no routines"));
+        let geometry = Geometry::new(kernel, &self.profile);
+        code.for_each((code.index(0), code.index(geometry.groups()), 1), &|group| {
+            geometry.run((kernel, entry), Some(given), &self.workgroup, group.unsigned())
         });
-        self.run(end, &mut holding(&last));
+    }
+
+    /// So every turn starts alike: a slow invocation may still be reading the condition, and no more.
+    fn decide(&self, memory: Option<Memory>) {
+        if self.used.borrow().iter().any(|used| !used.is_empty()) {
+            self.barrier();
+        }
+        self.used.borrow_mut()[0].extend(memory);
     }
 }
 
@@ -152,19 +97,40 @@ impl Algorithm for Resident {
 
     fn on_gpu(&self, entry: &Entry, profile: &Profile) -> Shader {
         let code = Builder::new(MACHINE);
-        for &(dtype, length) in &self.locals {
-            code.local(register_dtype(storage_dtype(dtype)), length);
-        }
-        let (workgroup, profile) = (Workgroup::new(&code, profile), profile.in_one_workgroup());
-        Writer { code: &code, entry, profile, workgroup }.repeat(self);
+        let locals = self.locals().map(|(at, Cell { ty, .. })| {
+            (at, code.local(register_dtype(storage_dtype(ty.dtype)), ty.size()))
+        });
+        let buffers = self.buffers.iter().copied().zip((0..).map(Memory::Buffer));
+        let writer = Writer {
+            code: &code,
+            inputs: entry.inputs,
+            profile: profile.in_one_workgroup(),
+            workgroup: Workgroup::new(&code, profile),
+            memories: locals.chain(buffers).collect(),
+            used: RefCell::default(),
+        };
+        self.tape.write(&code, &writer, |at, cell| match writer.memories.get(&at) {
+            Some(Memory::Local(_)) => Some(code.index(0)),
+            Some(&Memory::Buffer(n)) if cell.is_array => Some(entry.start(&code, n)),
+            Some(&Memory::Buffer(n)) => {
+                Some(writer.stand_in(at, entry.start(&code, n)).first(cell.ty.dtype))
+            }
+            None => Some(code.argument(self.scalars.iter().position(|&x| x == at)?, cell.ty.dtype)),
+        });
+        drop(writer);
         Shader { orders_buffers: self.orders_buffers, ..Shader::of(code, 1) }
     }
 }
 
 impl fmt::Display for Resident {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tasks = self.stages[1..3].iter().flatten();
-        let kernels = tasks.filter(|task| matches!(task, Task::Kernel(..))).count();
-        write!(f, "loop_in_one_workgroup[turns={} kernels={kernels}]", self.turns)
+        f.write_str("loop_in_one_workgroup[")?;
+        for instruction in &self.tape.instructions {
+            if let Instruction::Loop { most: Some(turns), .. } = instruction {
+                write!(f, "turns={turns} ")?;
+            }
+        }
+        let kernels = self.each_turn().filter(|x| matches!(x, Instruction::Kernel(..)));
+        write!(f, "kernels={}]", kernels.count())
     }
 }

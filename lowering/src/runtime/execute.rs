@@ -18,7 +18,7 @@ use super::team::Team;
 use super::timing::Clocks;
 use super::{Buffer, Device, Value, Values, control};
 #[cfg(feature = "cpu-jit")]
-use crate::cpu::tape::Tape;
+use crate::cpu::tape::TapedLoop;
 use crate::kernel::Slot;
 use crate::launch::{Arguments, Entry};
 use crate::plan::{Action, Operand, Plan, Step};
@@ -92,12 +92,12 @@ pub(super) struct Compiled {
     /// Present if the team is several CPU devices.
     #[cfg(feature = "cpu-jit")]
     shared_host: Option<SharedHost>,
-    /// For each step, its tape if it is a loop that has one.
+    /// For each step, its function if it is a loop that has one.
     #[cfg(feature = "cpu-jit")]
-    tapes: Vec<Option<Tape>>,
+    tapes: Vec<Option<TapedLoop>>,
     /// For each device, a routine for each of the plan's entries. Host devices share the first list.
     routines: Vec<Vec<Routine>>,
-    /// For each step, the code of the plans nested in it.
+    /// For each step, the code of the plans nested in it, unless they are on its tape.
     pub nested: Vec<Vec<Compiled>>,
     /// The constants that GPUs have been sent, by the slot and the device's position.
     constants: Mutex<FxHashMap<(Slot, usize), Buffer>>,
@@ -210,31 +210,36 @@ impl Frame {
 }
 
 impl Compiled {
-    pub fn new(plan: &Plan, team: Arc<Team>) -> Result<Self> {
+    /// The code for `plan`. Unless it `may_tape`, each kernel of a loop is launched on its own.
+    pub fn new(plan: &Plan, team: Arc<Team>, may_tape: bool) -> Result<Self> {
         let devices = &team.devices;
         let distinct = if devices[0].is_host() { 1 } else { devices.len() };
         let routines = |&device| Routine::compile_all(&Vec::from_iter(&plan.entries), device);
-        let nested = |step: &Step| {
-            let team = match &step.action {
-                Action::Pmap { spread, .. } => &spread.team,
-                _ => &team,
-            };
-            step.action.plans().iter().map(|plan| Self::new(plan, team.clone())).collect()
-        };
         #[cfg(feature = "cpu-jit")]
         let tape = |step: &Step| match &step.action {
             Action::While { constants, turns, plans }
-                if devices.len() == 1 && devices[0].is_host() =>
+                if may_tape && devices.len() == 1 && devices[0].is_host() =>
             {
-                Tape::compile(*constants, turns.1, plans)
+                TapedLoop::compile(*constants, turns.1, plans)
             }
             _ => Ok(None),
         };
+        #[cfg(feature = "cpu-jit")]
+        let tapes: Vec<_> = plan.steps.iter().map(tape).collect::<Result<_>>()?;
+        let nested = |(index, step): (usize, &Step)| {
+            let team = match &step.action {
+                #[cfg(feature = "cpu-jit")]
+                _ if tapes[index].is_some() => return Ok(Vec::new()),
+                Action::Pmap { spread, .. } => &spread.team,
+                _ => &team,
+            };
+            step.action.plans().iter().map(|plan| Self::new(plan, team.clone(), may_tape)).collect()
+        };
         Ok(Self {
             routines: devices[..distinct].iter().map(routines).collect::<Result<_>>()?,
-            nested: plan.steps.iter().map(nested).collect::<Result<_>>()?,
+            nested: plan.steps.iter().enumerate().map(nested).collect::<Result<_>>()?,
             #[cfg(feature = "cpu-jit")]
-            tapes: plan.steps.iter().map(tape).collect::<Result<_>>()?,
+            tapes,
             #[cfg(feature = "cpu-jit")]
             shared_host: (distinct < devices.len()).then(|| SharedHost::new(plan)),
             clocks: None,
@@ -296,10 +301,7 @@ impl Compiled {
                 }
                 Action::Cond(branches) => control::cond(step, branches, nested, frames)?,
                 #[cfg(feature = "cpu-jit")]
-                Action::While { constants, plans, .. }
-                    if let Some(tape) =
-                        self.tapes[index].as_ref().filter(|_| self.clocks.is_none()) =>
-                {
+                Action::While { constants, plans, .. } if let Some(tape) = &self.tapes[index] => {
                     let operands = frames[0].take_loop_operands(step, *constants, &plans[1])?;
                     let state = tape.run(operands, *constants, frames[0].device)?;
                     frames[0].take_results(step, state)?

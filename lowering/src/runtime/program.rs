@@ -129,7 +129,7 @@ impl Program {
         };
         let operands = operands.iter().map(place).collect::<Result<Values>>()?;
         let plan = self.plan(device, &operands)?;
-        Compiled::new(&plan, Arc::new(Team::alone(vec![device])))?.profile(&plan, &operands)
+        Compiled::new(&plan, Arc::new(Team::alone(vec![device])), false)?.profile(&plan, &operands)
     }
 
     /// Runs the program on `device`, calling `on_compile` if it has to be compiled first. A GPU may
@@ -186,7 +186,7 @@ impl Program {
             None
         } else {
             let plan = self.plan(device, operands)?;
-            let compiled = Compiled::new(&plan, Arc::new(Team::alone(vec![device])))?;
+            let compiled = Compiled::new(&plan, Arc::new(Team::alone(vec![device])), true)?;
             Some((plan, compiled))
         };
         let executable = Arc::new(Executable { key: key.clone(), code });

@@ -4,23 +4,24 @@
 //! turns, it runs in slices. So does a loop that fits one workgroup of a GPU. Any other loop, and a
 //! branch with one predicate, is driven by the runtime, with a plan for each nested graph.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rustc_hash::FxHashSet;
 use traxis_primitives::ops::{
     Assemble, BinaryOp, CompareOp, Coordinate, Scan, Scatter, Span, While,
 };
 use traxis_primitives::{Atom, Builder, DType, Equation, Graph, Primitive, Scalar, Source, Type};
-use traxis_transforms::{mask_lanes, select_branches, simplify, while_any};
+use traxis_transforms::{hoist_invariants, mask_lanes, select_branches, simplify, while_any};
 
+use super::analysis::Analysis;
 use super::expand::expand;
 use super::recurrence::{self, Stored};
 use super::resident::{self, Fit};
-use super::{Place, Planner, schedule};
-use crate::gpu;
+use super::{Place, Planner, plan, prepare, schedule};
 use crate::kernel::{Kernel, Slot, volume};
 use crate::layout::{Layout, Passing};
 use crate::plan::{Action, Operand, Plan};
 use crate::target::Target;
+use crate::{code, gpu};
 
 /// The most turns in one slice, and the most operations of all its lanes. They keep a slice well
 /// inside the watchdog of a small GPU.
@@ -65,13 +66,13 @@ pub(super) fn rule(
 /// `primitive` with its graphs in the form that a kernel needs: no branches, and no routines where
 /// there is a choice.
 fn for_kernel(primitive: &Primitive, place: &Place<'_>) -> Result<Primitive> {
-    let place = Place { is_in_kernel: true, target: place.target.clone(), ..*place };
-    primitive.map_graphs(|graph| {
-        let flat = simplify(&expand(graph, &place)?)?;
-        flat.rewritten(|builder, equation, operands| {
-            builder.apply(for_kernel(&equation.primitive, &place)?, operands)
+    fn flatten(graph: &Graph, place: &Place<'_>) -> Result<Graph> {
+        expand(graph, place)?.rewritten(|builder, equation, operands| {
+            builder.apply(equation.primitive.map_graphs(|it| flatten(it, place))?, operands)
         })
-    })
+    }
+    let place = Place { is_in_kernel: true, target: place.target.clone(), ..*place };
+    primitive.map_graphs(|graph| simplify(&flatten(graph, &place)?))
 }
 
 fn repeat(
@@ -83,13 +84,18 @@ fn repeat(
     let stored = all_dense(builder, operands);
     let results = primitive.output_types(&builder.types_of(operands))?;
     let results: Vec<Slot> = (0..results.len()).map(|result| Slot(stored.len() + result)).collect();
-    let kernel =
-        |primitive| recurrence::kernel(primitive, &stored, &results, &place.target.limits());
+    let kernel = |primitive: &Primitive| {
+        recurrence::kernel(primitive, &stored, &results, &place.target.limits())
+    };
     let Some(kernel) = kernel(primitive) else {
         let flat = for_kernel(primitive, place)?;
         return match primitive {
-            _ if recurrence::kernel(&flat, &stored, &results, &place.target.limits()).is_some() => {
-                Ok(Some(builder.apply(flat, operands)?.into_vec()))
+            _ if kernel(&flat).is_some() => Ok(Some(builder.apply(flat, operands)?.into_vec())),
+            // A kernel hoists for itself, with nothing to store.
+            _ if let Some(results) =
+                hoist_invariants(builder, primitive, operands, code::cost)? =>
+            {
+                Ok(Some(results))
             }
             Primitive::While(repeat) if !repeat.lanes.is_empty() => {
                 mask_lanes(builder, repeat, operands).map(Some)
@@ -97,7 +103,7 @@ fn repeat(
             Primitive::Scan(scan) => scan_as_while(builder, scan, operands, place).map(Some),
             Primitive::While(repeat) if repeat.max_turns.is_none() => {
                 let fit = resident::fit(repeat, &stored, place);
-                fit.map(|fit| in_slices(builder, repeat, operands, fit.routine.turns)).transpose()
+                fit.map(|fit| in_slices(builder, repeat, operands, fit.turns)).transpose()
             }
             _ => Ok(None),
         };
@@ -287,9 +293,9 @@ fn scan_as_while(
     let Some(fit) = resident::fit(&repeat, &all_dense(builder, &all), place) else {
         return Ok(builder.apply(repeat, &all)?[1..].to_vec());
     };
-    let bounded = While { max_turns: Some(fit.routine.turns.min(scan.length)), ..repeat };
+    let bounded = While { max_turns: Some(fit.turns.min(scan.length)), ..repeat };
     let slice = |builder: &mut Builder, x: &[Atom]| Ok(builder.apply(bounded, x)?.into_vec());
-    let slices = scan.length.div_ceil(fit.routine.turns);
+    let slices = scan.length.div_ceil(fit.turns);
     Ok(counted(builder, (&all, counter), slices, slice)?.split_off(1))
 }
 
@@ -328,12 +334,10 @@ impl Planner<'_> {
 
     /// A slice of a loop as one launch, if it is to be one.
     pub(super) fn slice_in_workgroup(&self, repeat: &While, inputs: &[Operand]) -> Option<Fit> {
-        let (turns, mut fit) =
-            (repeat.max_turns?, resident::fit(repeat, &self.stored(inputs), self.place)?);
+        let turns = repeat.max_turns?;
         // The slice was cut for dense operands, with half of the device's bound to spare.
-        let is_short = 2 * turns <= 3 * fit.routine.turns;
-        fit.routine.turns = turns;
-        is_short.then_some(fit)
+        resident::fit(repeat, &self.stored(inputs), self.place)
+            .filter(|fit| 2 * turns <= 3 * fit.turns)
     }
 
     pub(super) fn branches(&self, branches: &[Graph], inputs: &[Operand]) -> Result<Action> {
@@ -386,21 +390,26 @@ pub(super) fn plan_loop(
     mut passing: Vec<Passing>,
     place: &Place<'_>,
 ) -> Result<[Plan; 2]> {
-    let types = repeat.body.output_types();
-    let mut previous: Option<Plan> = None;
-    let body = loop {
-        let mut has_changed = previous.is_none();
-        for (part, (passing, ty)) in passing[repeat.constants..].iter_mut().zip(&types).enumerate()
-        {
-            let becomes_array =
-                previous.as_ref().is_some_and(|body| body.is_array(body.outputs[part]));
-            has_changed |= becomes_array && passing.is_none();
-            *passing = (becomes_array || passing.is_some()).then(|| Layout::dense(&ty.shape));
+    let body = prepare(&simplify(&repeat.body)?, place)?;
+    let dense = |ty: Type| Some(Layout::dense(&ty.shape));
+    let mut are_arrays: Vec<bool> =
+        passing[repeat.constants..].iter().map(Option::is_some).collect();
+    loop {
+        let state = body.output_types().into_iter().zip(&are_arrays);
+        passing.splice(
+            repeat.constants..,
+            state.map(|(ty, &is_array)| dense(ty).filter(|_| is_array)),
+        );
+        let facts = Analysis::new(&body, &passing).facts;
+        let is_array =
+            |(&was, x): (&bool, &Atom)| was || x.var().is_some_and(|x| facts[x].passing.is_some());
+        let next: Vec<bool> = are_arrays.iter().zip(body.outputs()).map(is_array).collect();
+        if next == are_arrays {
+            return Ok([
+                schedule(&repeat.condition, &passing, place)?,
+                plan(&body, &passing, place)?,
+            ]);
         }
-        if !has_changed {
-            break previous.context("the body has been planned")?;
-        }
-        previous = Some(schedule(&repeat.body, &passing, place)?);
-    };
-    Ok([schedule(&repeat.condition, &passing, place)?, body])
+        are_arrays = next;
+    }
 }

@@ -58,6 +58,11 @@ impl<'a> Place<'a> {
 
 /// The plan that computes `graph` from inputs passed as `inputs`.
 pub(crate) fn schedule(graph: &Graph, inputs: &[Passing], place: &Place<'_>) -> Result<Plan> {
+    plan(&prepare(&simplify(graph)?, place)?, inputs, place)
+}
+
+/// `graph`, which has been simplified, in the form that is planned.
+fn prepare(graph: &Graph, place: &Place<'_>) -> Result<Graph> {
     let is_unbound = |equation: &&Equation| {
         equation.primitive.named_axes().iter().any(|axis| axis.level == AxisLevel::Lane)
     };
@@ -67,7 +72,10 @@ pub(crate) fn schedule(graph: &Graph, inputs: &[Passing], place: &Place<'_>) -> 
             collective.primitive.name()
         )));
     }
-    let graph = &simplify(&expand(&simplify(graph)?, place)?)?;
+    simplify(&expand(graph, place)?)
+}
+
+fn plan(graph: &Graph, inputs: &[Passing], place: &Place<'_>) -> Result<Plan> {
     let analysis = Analysis::new(graph, inputs);
     let (mut slots, mut types) = (VarMap::new(graph, Slot(0)), Vec::new());
     let results = graph.equations().iter().flat_map(|equation| &equation.outputs);
