@@ -251,8 +251,10 @@ fn every_running_lane_prints() -> Result<()> {
             while_loop(|x| x.gt(0), |x| (debug_print("{} to go", &x), x - 1).1, x);
             debug_print("done", ());
         };
-        let (x, once) =
-            (Array::from([2, 0]), jit(|x: Array| (0..2).for_each(|_| debug_print("twice {}", &x))));
+        let (x, once) = (
+            Array::from([2, 0]),
+            jit(|x: Array| fori_loop(0, 2, |_, ()| debug_print("twice {}", &x), ())),
+        );
         vmap(report).try_call(&x)?;
         pmap(report).devices(Device::default().logical(2)?).try_call(&x)?;
         let before = Counts::thread();

@@ -34,6 +34,7 @@ mod derivatives;
 mod einsum;
 mod faults;
 mod files;
+mod fusion;
 mod gpu_kernels;
 #[cfg(feature = "gpu")]
 mod gpu_sharing;
@@ -75,6 +76,7 @@ const MODULES: &[&[Case]] = &[
     einsum::CASES,
     files::CASES,
     faults::CASES,
+    fusion::CASES,
     gpu_kernels::CASES,
     #[cfg(feature = "gpu")]
     gpu_sharing::CASES,
