@@ -3,9 +3,10 @@
 use std::marker::PhantomData;
 
 use anyhow::{Result, ensure};
-use traxis_primitives::{Builder, DType, Graph, Type};
+use traxis_primitives::{Builder, Graph, Type};
 use traxis_transforms::{Linearization, jvp};
 
+use super::widen::widen;
 use crate::trace::{self, Body, Traced, enter};
 use crate::tree::Flat;
 use crate::{Argument, Array, Device, Function};
@@ -13,8 +14,9 @@ use crate::{Argument, Array, Device, Function};
 /// Checks the first and second derivatives of `function` at `arguments`, in forward and reverse
 /// mode, against central differences along random directions.
 ///
-/// Float arguments are converted to f64, and all of them are varied. The point must not be within a
-/// step of a kink, such as a tie in `max`.
+/// The function is traced at the arguments' types and then computed in f64, with the CPU in the place
+/// of any GPU. All float arguments are varied. The point must not be within a step of a kink, such as
+/// a tie in `max`.
 ///
 /// ```
 /// # use traxis::{prelude::*, testing::check_grads};
@@ -101,11 +103,11 @@ fn dot(x: &[Numbers], y: &[Numbers]) -> f64 {
 }
 
 fn read(arrays: &[Array]) -> Result<Vec<Numbers>> {
-    arrays.iter().filter(|x| x.dtype().is_float()).map(|x| x.astype(DType::F64).to_vec()).collect()
+    arrays.iter().filter(|x| x.dtype().is_float()).map(Array::to_vec).collect()
 }
 
 /// Random arrays for the float types among `types`, always the same.
-fn directions(types: &[Type], seed: usize) -> Vec<Array> {
+fn directions(types: &[Type], seed: usize, device: Device) -> Vec<Array> {
     let direction = |(index, ty): (usize, &Type)| {
         let mut state = (seed * 1000 + index) as u64;
         let mut next = || {
@@ -113,7 +115,7 @@ fn directions(types: &[Type], seed: usize) -> Vec<Array> {
             (state >> 11) as f64 / (1u64 << 52) as f64 - 1.0
         };
         next();
-        Array::from_shape_vec(&ty.shape, (0..ty.size()).map(|_| next()).collect()).astype(ty.dtype)
+        Array::from_shape_vec(&ty.shape, (0..ty.size()).map(|_| next()).collect()).to(&device)
     };
     types.iter().enumerate().filter(|(_, ty)| ty.dtype.is_float()).map(direction).collect()
 }
@@ -121,15 +123,7 @@ fn directions(types: &[Type], seed: usize) -> Vec<Array> {
 impl Options {
     fn start(self, function: Body<'_>, arguments: Flat) -> Result<()> {
         ensure!(self.order > 0, "the order of a check must be at least 1");
-        let widen = |x: &Array| {
-            let x = if x.device().is_some_and(|device| device.supports(DType::F64)) {
-                x.clone()
-            } else {
-                x.to(&Device::cpu())
-            };
-            if x.ty()?.dtype.is_float() { x.converted(DType::F64) } else { x.narrowed() }
-        };
-        let arguments = arguments.try_map(widen)?;
+        let arguments = arguments.narrowed()?;
         let Traced { graph, closure, .. } =
             trace::trace(&arguments.structure, &arguments.abstracts()?, Vec::new(), &|x| {
                 function(x)?.narrowed()
@@ -145,11 +139,23 @@ impl Options {
             active.contains(&true) && graph.output_types().iter().any(is_float),
             "a check of derivatives needs a float argument and a float result"
         );
-        self.check(&graph, &closure.operands(arguments.leaves), &active, "f")
+        let home = arguments.leaves[0].device().filter(|device| !device.is_gpu());
+        let (graph, device) = (widen(&graph)?, home.unwrap_or_else(Device::cpu));
+        let operands = closure.operands(arguments.leaves);
+        let place = |(x, ty): (&Array, Type)| x.to(&device).converted(ty.dtype);
+        let point: Vec<Array> =
+            operands.iter().zip(graph.input_types()).map(place).collect::<Result<_>>()?;
+        self.check(&graph, (&point, device), &active, "f")
     }
 
     /// Checks the derivatives of `graph` by its active inputs, and then those of the derivatives.
-    fn check(self, graph: &Graph, point: &[Array], active: &[bool], name: &str) -> Result<()> {
+    fn check(
+        self,
+        graph: &Graph,
+        (point, device): (&[Array], Device),
+        active: &[bool],
+        name: &str,
+    ) -> Result<()> {
         let varied: Vec<Type> = graph
             .input_types()
             .into_iter()
@@ -157,8 +163,8 @@ impl Options {
             .filter(|(_, is)| **is)
             .map(|(ty, _)| ty)
             .collect();
-        let (tangents, seeds) =
-            (directions(&varied, self.order), directions(&graph.output_types(), 100 + self.order));
+        let tangents = directions(&varied, self.order, device);
+        let seeds = directions(&graph.output_types(), 100 + self.order, device);
         let run = |graph: &Graph, operands: &[Array]| trace::call_graph(graph.clone(), operands);
         let shifted = |step: f64| {
             let mut tangents = tangents.iter();
@@ -211,7 +217,12 @@ impl Options {
         derivatives.into_iter().filter(|_| self.order > 1).try_for_each(|(graph, point, name)| {
             let active: Vec<bool> =
                 (0..point.len()).map(|input| active.get(input) != Some(&false)).collect();
-            Options { order: self.order - 1, ..self }.check(&graph, &point, &active, &name)
+            Options { order: self.order - 1, ..self }.check(
+                &graph,
+                (&point, device),
+                &active,
+                &name,
+            )
         })
     }
 }

@@ -9,6 +9,7 @@ mod compare;
 mod gradients;
 mod simulate;
 mod vmap;
+mod widen;
 
 pub use compare::check_close;
 pub use gradients::{GradCheck, check_grads};

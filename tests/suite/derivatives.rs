@@ -23,6 +23,7 @@ cases!(
     a_custom_result_is_shared_if_its_tangent_is,
     a_scan_saves_what_is_linear_and_a_checkpoint_less,
     samples_move_with_their_parameters,
+    checks_take_functions_that_name_their_types,
     adam_fits_a_line,
     mistakes_say_what_to_use,
 );
@@ -246,6 +247,24 @@ fn samples_move_with_their_parameters() -> Result<()> {
     // The mean of a gamma variate is its concentration.
     let mean = |a: Array| random::gamma(&key, a, [2000], DType::F32).mean(0);
     assert!((grad(mean).call(0.4).item::<f32>()? - 1.0).abs() < 0.1);
+    Ok(())
+}
+
+fn checks_take_functions_that_name_their_types() -> Result<()> {
+    let (x, gain) = (floats([0.3, -1.2, 0.7]), floats([2.0, 0.5, 1.0]).to(&Device::default()));
+    let recurrent = |x: Array| {
+        let step = |h: Array, x: Array| ((h * &gain + x).tanh(), ());
+        scan(step, zeros([3], DType::F32), x).0
+    };
+    check_grads(recurrent, &x)?;
+    let rounded = |x: Array| {
+        let noise = random::uniform(random::key(0), [3], DType::F32) + iota([3], 0, DType::F32);
+        (x.astype(DType::BF16).sin() * noise).astype(DType::F16)
+    };
+    check_grads(rounded, &x)?;
+    let wrong = custom_vjp(|x: Array| x.sin(), |x: Array| (x.sin(), ()), |(), dy: Array| dy);
+    let error = GradCheck::new(|x: Array| recurrent(wrong.call(x))).reverse_only().run(&x);
+    assert!(error.unwrap_err().to_string().contains("finite differences"));
     Ok(())
 }
 

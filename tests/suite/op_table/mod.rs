@@ -162,18 +162,32 @@ fn batching_rules_match_the_simulator() -> Result<()> {
     Ok(())
 }
 
+/// The gradient of a loss on `function`'s result, beside the reference's. Differences are not
+/// taken on a GPU, so this is what runs the derivatives' kernels there.
+fn check_gradient(function: impl Fn(Vec<Array>) -> Array, inputs: &[Array]) -> Result<()> {
+    let inputs: Vec<Array> = inputs.iter().map(|x| x.astype(DType::F32)).collect();
+    let gradient = |x: &[Array]| grad(|x: Vec<Array>| function(x).square().sum(..)).call(x);
+    check_compiled(gradient, &inputs, |x, y| check_close(x, y))
+}
+
 fn scalar_derivatives_match_differences() -> Result<()> {
     for op in scalar::OPS.iter().filter(|op| (op.types)(DType::F64)) {
-        let point = |x: f64| (Array::from([x]), Array::from([0.7 - x / 5.0]));
-        let is_defined = |&x: &f64| {
-            let y = jit(op.function).call(point(x));
+        let point = |x: f32| (Array::from([x]), Array::from([0.7 - x / 5.0]));
+        let is_defined = |&x: &f32| {
+            let y =
+                on_reference(|x| (op.function)(&x[0], &x[1]), &<[_; 2]>::from(point(x))).unwrap();
             y.dtype().is_float() && y.is_finite().all(..).item().unwrap()
         };
         let (x, y): (Vec<_>, Vec<_>) =
             [-2.3, -0.4, 0.3, 0.8, 1.7, 6.1].into_iter().filter(is_defined).map(point).unzip();
         if !x.is_empty() {
-            let function = |x: Array, y: Array| (op.function)(&x, &y);
-            check_grads(function, (concatenate(x, 0), concatenate(y, 0))).context(op.name)?;
+            let function = |x: Vec<Array>| (op.function)(&x[0], &x[1]);
+            let inputs = vec![concatenate(x, 0), concatenate(y, 0)];
+            let checked = match Device::default().is_gpu() {
+                true => check_gradient(function, &inputs),
+                false => check_grads(function, &inputs),
+            };
+            checked.context(op.name)?;
         }
     }
     Ok(())
@@ -188,6 +202,10 @@ fn array_derivatives_match_differences() -> Result<()> {
         let graph = jit(function).trace(&inputs)?;
         if graph.output_types()[0].dtype.is_float() {
             let loops = graph.find(&|equation| equation.primitive.name() == "while").is_some();
+            if Device::default().is_gpu() && !loops {
+                check_gradient(function, &inputs).context(op.name)?;
+                continue;
+            }
             // Each derivative is a program to compile, so one device checks those of second order.
             let order = if Device::default() == Device::reference() { 2 } else { 1 };
             let check = GradCheck::new(function).order(order).accuracy(1e-6, 1e-5);
