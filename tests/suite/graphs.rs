@@ -5,6 +5,8 @@ use expect_test::expect;
 use traxis::graph::{Primitive, simplify};
 use traxis::prelude::*;
 
+use crate::support::is_minimal;
+
 cases!(
     graphs_print_at_every_stage,
     simplification_folds_merges_and_prunes,
@@ -137,6 +139,10 @@ fn nested_pargmin_is_one_reduction_read_once() -> Result<()> {
 }
 
 fn siblings_share_one_pass() -> Result<()> {
+    // The input, four results and their partial results are more than eight buffers.
+    if Device::default().is_gpu() && is_minimal() {
+        return Ok(());
+    }
     let statistics = |x: Array| {
         let y = x.square() + 1;
         (

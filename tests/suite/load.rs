@@ -117,7 +117,8 @@ fn sizes_are_refused_under_a_cap() -> Result<()> {
         ];
         for (index, request) in requests.into_iter().enumerate() {
             let Err(error) = request() else { anyhow::bail!("request {index} succeeded") };
-            let causes = ["limit", "cannot allocate", "too large for one GPU sort"];
+            let causes =
+                ["limit", "cannot allocate", "too large for one GPU sort", "cannot compute in"];
             ensure!(causes.iter().any(|it| error.to_string().contains(it)), "{index}: {error}");
             still_works();
         }

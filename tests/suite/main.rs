@@ -2,8 +2,7 @@
 //! selector, and wgpu. It has a process of its own with `TRAXIS_DEVICE` set, so cases are written as
 //! users write programs.
 //!
-//! As `minimal` a case runs on wgpu with WebGPU's default limits and no optional feature. Only those
-//! of [`MINIMAL`] do unless `--include-ignored` is given.
+//! As `minimal` it runs on wgpu again, with WebGPU's default limits and no optional feature.
 //!
 //! With no adapter the GPU cases are ignored, unless `TRAXIS_REQUIRE_GPU=1`. With
 //! `TRAXIS_TEST_GUARD` set to `before` or `after`, every host buffer has a guard page at that end.
@@ -107,9 +106,6 @@ const MODULES: &[&[Case]] = &[
     windows::CASES,
 ];
 
-/// The modules whose kernels depend most on a GPU's limits and features.
-const MINIMAL: &[&str] = &["control", "gpu_kernels", "traps"];
-
 /// Names the one case that a child process runs.
 const CASE: &str = "TRAXIS_TEST_CASE";
 
@@ -146,15 +142,8 @@ fn main() -> anyhow::Result<ExitCode> {
     let trials =
         ["reference", "cpu", "portable", "gpu", "minimal"].into_iter().flat_map(|device| {
             cases().map(move |&(case, _)| {
-                let trial =
-                    Trial::test(case.replacen("suite", device, 1), move || run(case, device));
-                let is_chosen =
-                    MINIMAL.iter().any(|module| case.split("::").nth(1) == Some(module));
-                trial.with_ignored_flag(match device {
-                    "gpu" => !runs_gpu,
-                    "minimal" => !(runs_gpu && is_chosen),
-                    _ => false,
-                })
+                Trial::test(case.replacen("suite", device, 1), move || run(case, device))
+                    .with_ignored_flag(!runs_gpu && matches!(device, "gpu" | "minimal"))
             })
         });
     Ok(libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code())
