@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
+use traxis::graph::Scalar;
 use traxis::prelude::*;
 use traxis::testing::check_close;
 
@@ -15,6 +16,7 @@ cases!(
     float_sums_are_accurate_along_every_axis,
     float_sums_do_not_depend_on_the_number_of_threads,
     pinned_to_numpy,
+    every_nan_wins_an_extreme,
 );
 
 const LAYOUTS: &[(&[usize], &[usize])] = &[
@@ -146,6 +148,19 @@ fn pinned_to_numpy() -> Result<()> {
         .iter()
         .zip([[0, 1, 1], [1, 2, 2], [3, 3, 3]])
         .for_each(|(x, expected)| assert_elements(x, expected));
+    Ok(())
+}
+
+fn every_nan_wins_an_extreme() -> Result<()> {
+    for dtype in dtypes().filter(|dtype| dtype.is_float()) {
+        let (infinity, sign) = (Scalar::highest(dtype).bits(), 1 << (dtype.bits() - 1));
+        let nans = [infinity + 1, sign - 1].into_iter().flat_map(|bits| [bits, bits | sign]);
+        let rows = nans.flat_map(|nan| [infinity, nan, infinity | sign]);
+        let x = from_scalars(dtype, &[4, 3], rows.map(|bits| Scalar::from_bits(dtype, bits)));
+        assert_elements(stack([x.min(1), x.max(1)], 0).is_nan(), [true; 8]);
+        let ends = x.slice(s![.., ..;2]);
+        check_same(&stack([ends.max(1), ends.min(1)], 1), &ends)?;
+    }
     Ok(())
 }
 

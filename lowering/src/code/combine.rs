@@ -3,7 +3,8 @@
 use traxis_primitives::ops::{BinaryOp, Elementwise, Extreme};
 use traxis_primitives::{DType, Scalar};
 
-use super::{Scope, Val, arithmetic};
+use super::arithmetic::{self, Ranking};
+use super::{Scope, Val};
 use crate::kernel::{Combiner, Node, NodeId, Pass, Reduction};
 
 /// The accumulators of every reduction of a pass, one after another.
@@ -20,21 +21,31 @@ impl<'a> Scope<'a> {
         self.reductions(pass).flat_map(|reduction| reduction.elements.clone()).collect()
     }
 
+    /// Present if the state of `reduction` is not a float but its rank, which is cheaper to compare
+    /// on a machine whose own `min` and `max` lose NaN.
+    pub(super) fn ranking(&self, reduction: &Reduction) -> Option<Ranking> {
+        let Combiner::Monoid(op @ (BinaryOp::Min | BinaryOp::Max), worst) = reduction.combiner
+        else {
+            return None;
+        };
+        (worst.dtype().is_float() && !self.code.machine.ieee).then_some(Ranking(op, worst.dtype()))
+    }
+
     /// The state that has seen nothing.
     pub fn identity(&self, pass: &Pass, lanes: usize) -> State<'a> {
         let identity = |reduction: &Reduction| {
             let dtype = |part: usize| self.kernel.nodes.dtype(reduction.elements[part]);
-            match reduction.combiner {
+            let scalars = match reduction.combiner {
                 Combiner::Monoid(_, identity) => vec![identity],
                 Combiner::Custom(ref monoid) => monoid.identity.clone(),
                 // If nothing beats the worst value, the answer is index 0.
                 Combiner::Best(extreme) => vec![extreme.worst(dtype(0)), Scalar::zero(dtype(1))],
-            }
+            };
+            let (ranking, values) =
+                (self.ranking(reduction), scalars.into_iter().map(|x| self.code.scalar(x)));
+            values.map(move |x| ranking.map_or(x, |ranking| ranking.rank(x)))
         };
-        self.reductions(pass)
-            .flat_map(identity)
-            .map(|x| self.code.splat(self.code.scalar(x), lanes))
-            .collect()
+        self.reductions(pass).flat_map(identity).map(|x| self.code.splat(x, lanes)).collect()
     }
 
     /// `state` after the element at this scope's point, which comes after all that it has seen.
@@ -95,10 +106,9 @@ impl<'a> Scope<'a> {
                 {
                     state.push(self.code.apply(op, &[old[0], new[0]]));
                 }
-                Combiner::Monoid(op @ (BinaryOp::Min | BinaryOp::Max), worst)
-                    if worst.dtype().is_float() && !self.code.machine.ieee =>
-                {
-                    state.push(arithmetic::running_extreme(op, old[0], new[0]));
+                Combiner::Monoid(op, _) if let Some(ranking) = self.ranking(reduction) => {
+                    let rank = if is_next { ranking.rank(new[0]) } else { new[0] };
+                    state.push(self.code.apply(op, &[old[0], rank]));
                 }
                 Combiner::Monoid(op, identity) => {
                     let dtype = identity.dtype();

@@ -208,8 +208,10 @@ impl<'a> Scope<'a> {
     /// Takes `state` as the result of `pass`.
     pub fn conclude(&mut self, pass: &Pass, mut state: &[Val<'a>]) {
         for &id in &pass.reductions {
-            let parts = self.kernel.nodes.reduction(id).elements.len();
-            (self.known[id.0], state) = (state[..parts].into(), &state[parts..]);
+            let reduction = self.kernel.nodes.reduction(id);
+            let (own, rest) = state.split_at(reduction.elements.len());
+            let float = self.ranking(reduction).map(|ranking| smallvec![ranking.float(own[0])]);
+            (self.known[id.0], state) = (float.unwrap_or_else(|| own.into()), rest);
         }
     }
 

@@ -181,7 +181,6 @@ impl Device {
 
     /// Checks that `devices` can work together as a grid of these extents.
     #[doc(hidden)]
-    #[doc(hidden)]
     pub fn check_grid(devices: &[Device], grid: &[usize]) -> Result<()> {
         ensure!(!devices.is_empty(), "0 devices are listed; give at least one");
         let places = grid.iter().try_fold(1usize, |places, &extent| places.checked_mul(extent));

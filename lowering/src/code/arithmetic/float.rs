@@ -56,24 +56,42 @@ fn ieee_extreme<'a>(op: BinaryOp, x: Val<'a>, y: Val<'a>) -> Val<'a> {
     bits.bitcast(x.dtype())
 }
 
+/// Floats order as signed integers do, except that two negative ones order backwards.
 fn bitwise_extreme<'a>(op: BinaryOp, x: Val<'a>, y: Val<'a>) -> Val<'a> {
-    let bits = extreme_bits(op, x.signed(), y.signed());
+    let (a, b) = (x.signed(), y.signed());
+    let (best, worst) =
+        if op == BinaryOp::Min { (a.min(b), a.max(b)) } else { (a.max(b), a.min(b)) };
+    let bits = best.unless((a & b).lt(0), worst);
     bits.unless(x.is_nan() | y.is_nan(), x.like(f64::NAN).signed()).bitcast(x.dtype())
 }
 
-/// The `min` or `max` of `x` and `best`, which is an earlier result of this or is not NaN. A NaN
-/// gets the sign with which it beats every number, so `best` needs no test.
-pub(crate) fn running_extreme<'a>(op: BinaryOp, best: Val<'a>, x: Val<'a>) -> Val<'a> {
-    let nan = x.like(f64::NAN).signed();
-    let nan = if op == BinaryOp::Min { nan | x.like(-0.0).signed() } else { nan };
-    extreme_bits(op, best.signed(), x.signed().unless(x.is_nan(), nan)).bitcast(x.dtype())
+/// Maps floats one to one onto signed integers, whose `min` or `max` is then that of the floats.
+///
+/// In order, the NaNs of each sign would lie beyond one of the infinities. Moving all by their number
+/// wraps those at the losing end round to the winning one.
+#[derive(Clone, Copy)]
+pub(crate) struct Ranking(pub BinaryOp, pub DType);
+
+impl Ranking {
+    pub fn rank(self, x: Val<'_>) -> Val<'_> {
+        (mirror_negatives(x.signed()).unsigned() + self.shift(x)).signed()
+    }
+
+    pub fn float(self, rank: Val<'_>) -> Val<'_> {
+        let dtype = super::register_dtype(self.1);
+        mirror_negatives((rank.unsigned() - self.shift(rank.bitcast(dtype))).signed())
+            .bitcast(dtype)
+    }
+
+    fn shift(self, float: Val<'_>) -> i64 {
+        let nans = (1 << float.fraction_bits()) - 1;
+        if self.0 == BinaryOp::Min { nans } else { -nans }
+    }
 }
 
-/// Floats order as signed integers do, except that two negative ones order backwards.
-fn extreme_bits<'a>(op: BinaryOp, a: Val<'a>, b: Val<'a>) -> Val<'a> {
-    let (best, worst) =
-        if op == BinaryOp::Min { (a.min(b), a.max(b)) } else { (a.max(b), a.min(b)) };
-    best.unless((a & b).lt(0), worst)
+/// Reverses the order of the negative numbers.
+fn mirror_negatives(x: Val<'_>) -> Val<'_> {
+    x ^ ((x >> (x.dtype().bits() - 1)) & x.code.constant(Scalar::highest(x.dtype())))
 }
 
 /// The exact remainder, by long division on the significands, eight bits to a turn.
@@ -165,11 +183,12 @@ impl<'a> Val<'a> {
     }
 
     /// The same number, which a compiler that ignores IEEE cannot rewrite together with its uses.
+    /// A GPU has more units that add than that do logic.
     pub fn opaque(self) -> Self {
         if self.code.machine.ieee {
             return self;
         }
         let zero = self.code.input(Input::OpaqueZero, DType::U32).cast(self.dtype().unsigned());
-        (self.unsigned() ^ zero).bitcast(self.dtype())
+        (self.unsigned() + zero).bitcast(self.dtype())
     }
 }

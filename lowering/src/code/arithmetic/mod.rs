@@ -22,7 +22,7 @@ use traxis_primitives::{DType, Scalar};
 use super::Val;
 
 pub(crate) use convert::{register_dtype, storage_dtype};
-pub(crate) use float::running_extreme;
+pub(crate) use float::Ranking;
 
 /// `op` applied to operands of type `dtype`, which registers hold as [`register_dtype`].
 pub(crate) fn apply<'a>(op: Elementwise, x: &[Val<'a>], dtype: DType) -> Val<'a> {
