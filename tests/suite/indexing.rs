@@ -220,6 +220,8 @@ fn stacking_many_arrays() -> Result<()> {
     let x = arange(3);
     let stacked = jit(|x: Array| stack((0..6000).map(|_| &x), 0) + 1).call(&x);
     assert_elements(stacked.sum(0), [6000, 12_000, 18_000]);
+    let join = jit(|x: Vec<Array>| stack(x, 0));
+    assert!(join.wgsl(vec![x; 1000])?.len() < 20);
     let rows: Vec<Array> = (0..6000).map(|row| Array::from([row, -row])).collect();
     assert!(
         stack(rows, 1).to_vec::<i32>()?.into_iter().eq((0..6000).chain((0..6000).map(|row| -row)))

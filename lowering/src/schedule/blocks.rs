@@ -4,16 +4,44 @@
 //! tests which block an element is in, and a scatter costs what its updates do. A concatenation or a
 //! pad comes here only if it is to be stored.
 
+use anyhow::Result;
 use traxis_primitives::ops::{Assemble, Padding, Scatter};
-use traxis_primitives::{Atom, Equation, Positions, Primitive, Shape, Type};
+use traxis_primitives::{Atom, Builder, Equation, Positions, Primitive, Shape, Type};
 
 use super::draft::Draft;
 use super::element::Site;
 use super::fusion::{Fuser, Use, Work};
 use crate::kernel::{Index, Indices, Store};
+use crate::target::Limits;
 
 /// Below this many elements, filling all of a padded array is cheaper than a launch for each edge.
 const FILL_EDGES: usize = 1 << 16;
+/// A concatenation that would take more kernels than this is done in groups, if its operands are so
+/// small that one more copy of them costs no more than their launches.
+const KERNELS: usize = 8;
+const SMALL: usize = 1 << 10;
+
+/// The blocks that one kernel writes. That leaves half of its buffers for their producers to read.
+fn batch(limits: &Limits) -> usize {
+    limits.buffers / 2
+}
+
+/// A long concatenation as one of shorter ones. Those share their code, where kernels that each wrote
+/// to their own place in the whole would not.
+pub(super) fn in_groups(
+    builder: &mut Builder,
+    axis: usize,
+    operands: &[Atom],
+    limits: &Limits,
+) -> Result<Option<Atom>> {
+    let size: usize = operands.iter().map(|&x| builder.type_of(x).size()).sum();
+    if operands.len() <= KERNELS * batch(limits) || size > SMALL * operands.len() {
+        return Ok(None);
+    }
+    let join = |group| builder.single(Assemble::Concatenate(axis), group);
+    let groups = operands.chunks(batch(limits)).map(join).collect::<Result<Vec<_>>>()?;
+    builder.single(Assemble::Concatenate(axis), &groups).map(Some)
+}
 
 /// Part of a result: `value`, a scalar or an array of `shape`, at these starts and steps.
 struct Block {
@@ -83,11 +111,10 @@ impl<'a> Fuser<'a> {
             }
             _ => unreachable!("nothing else is written in blocks"),
         };
-        // Neighbouring blocks of one shape share a kernel, and so their producers. That leaves
-        // half of its buffers for those producers to read.
+        // Neighbouring blocks of one shape share a kernel, and so their producers.
         let batches = blocks
             .chunk_by(|a, b| a.shape == b.shape)
-            .flat_map(|alike| alike.chunks(self.limits.buffers / 2));
+            .flat_map(|alike| alike.chunks(batch(self.limits)));
         for batch in batches.collect::<Vec<_>>().into_iter().rev() {
             let at = self.open(Draft::new(&batch[0].shape), equation.source);
             for block in batch {

@@ -58,9 +58,23 @@ pub(super) fn rule(
                 .collect::<Result<_>>()
                 .map(Some)
         }
+        Primitive::Scan(scan) if scan.length == 1 => only_turn(builder, scan, operands).map(Some),
         _ if place.is_in_kernel => Ok(None),
         _ => repeat(builder, primitive, operands, place),
     }
+}
+
+/// The body of a scan of length 1, which can then fuse with what is around it.
+fn only_turn(builder: &mut Builder, scan: &Scan, operands: &[Atom]) -> Result<Vec<Atom>> {
+    let mut inputs = operands.to_vec();
+    for (x, &axis) in inputs[scan.constants + scan.carries()..].iter_mut().zip(&scan.in_axes) {
+        *x = builder.reshape(*x, &builder.type_of(*x).without_axis(axis).shape)?;
+    }
+    let mut results = builder.inline(&scan.body, &inputs)?;
+    for (x, &axis) in results[scan.carries()..].iter_mut().zip(&scan.out_axes) {
+        *x = builder.insert_axis(*x, axis, 1)?;
+    }
+    Ok(results)
 }
 
 /// `primitive` with its graphs in the form that a kernel needs: no branches, and no routines where

@@ -1,10 +1,10 @@
 //! Rewrites the equations that the scheduler has no form for, or a better one, into others.
 
 use anyhow::Result;
-use traxis_primitives::ops::Fold;
+use traxis_primitives::ops::{Assemble, Fold};
 use traxis_primitives::{Atom, Atoms, Builder, Graph, Primitive, Source};
 
-use super::{Place, control, prefix, private_scatter, sorted_scatter, window_update};
+use super::{Place, blocks, control, prefix, private_scatter, sorted_scatter, window_update};
 use crate::routines::{dot, order, running};
 
 /// `graph` with only primitives that are fused into kernels or planned as steps. The graphs nested
@@ -73,6 +73,9 @@ fn rule(
         Primitive::Scatter(op) => {
             Ok(sorted_scatter::rule(builder, op, operands, &place.target.limits())?
                 .map(|x| vec![x]))
+        }
+        &Primitive::Assemble(Assemble::Concatenate(axis)) => {
+            Ok(blocks::in_groups(builder, axis, operands, &place.target.limits())?.map(|x| vec![x]))
         }
         Primitive::Custom(custom) if place.is_in_kernel => {
             builder.inline(&custom.body, operands).map(Some)
