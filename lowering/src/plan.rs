@@ -78,6 +78,19 @@ pub(crate) struct Step {
     pub release: Vec<Slot>,
 }
 
+impl Step {
+    /// The launch of `body`, which is the plan's entry of this number.
+    pub fn launch(body: Body, entry: usize, arguments: Arguments) -> Self {
+        let operands = arguments.inputs.iter().chain(&arguments.scalars);
+        Self {
+            inputs: operands.map(|&slot| Operand::Slot(slot)).collect(),
+            outputs: arguments.outputs.clone(),
+            action: Action::Launch { body, entry, arguments },
+            release: Vec::new(),
+        }
+    }
+}
+
 /// How a function runs on a device: its kernels and what lies between them. Print it to read it.
 pub struct Plan {
     pub(crate) target: Target,

@@ -174,14 +174,8 @@ impl Planner<'_> {
             .outputs
             .iter()
             .try_for_each(|&slot| self.place.target.check_array(self.ty(slot)))?;
-        let inputs = arguments
-            .inputs
-            .iter()
-            .chain(&arguments.scalars)
-            .map(|&slot| Operand::Slot(slot))
-            .collect();
-        let (outputs, entry) = (arguments.outputs.clone(), self.plan.entries.insert_full(entry).0);
-        self.push(Action::Launch { body, entry, arguments }, inputs, outputs);
+        let entry = self.plan.entries.insert_full(entry).0;
+        self.plan.steps.push(Step::launch(body, entry, arguments));
         Ok(())
     }
 

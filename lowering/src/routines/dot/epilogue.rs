@@ -7,7 +7,7 @@ use super::Matmul;
 use crate::gpu::operations;
 use crate::kernel::{Index, Kernel, Slot, volume};
 use crate::launch::{Arguments, Body, Entry};
-use crate::plan::{Action, Operand, Plan, Step};
+use crate::plan::{Action, Plan, Step};
 use crate::routines::Routine;
 use crate::target::Target;
 
@@ -32,11 +32,9 @@ pub(crate) fn fuse_epilogues(plan: &mut Plan) {
     let operands = plan.steps.iter().flat_map(|step| &step.inputs).chain(&plan.outputs);
     operands.filter_map(|x| x.slot()).for_each(|slot| uses[slot.0] += 1);
     for first in (0..plan.steps.len()).rev() {
-        if let Some((second, step, entry)) = fused(plan, first, &uses) {
-            plan.steps[second] = step;
-            if let Action::Launch { entry: place, .. } = &mut plan.steps[second].action {
-                *place = plan.entries.insert_full(entry).0;
-            }
+        if let Some((second, entry, arguments)) = fused(plan, first, &uses) {
+            let body = entry.body.clone();
+            plan.steps[second] = Step::launch(body, plan.entries.insert_full(entry).0, arguments);
             plan.steps.remove(first);
         }
     }
@@ -61,8 +59,8 @@ fn is_epilogue(kernel: &Kernel, product: Slot, size: usize) -> bool {
         && kernel.loads().all(in_order)
 }
 
-/// If step `first` is a product with an epilogue: the epilogue's step, and what replaces it.
-fn fused(plan: &Plan, first: usize, uses: &[usize]) -> Option<(usize, Step, Entry)> {
+/// If step `first` is a product with an epilogue: the epilogue's step, and the launch that replaces it.
+fn fused(plan: &Plan, first: usize, uses: &[usize]) -> Option<(usize, Entry, Arguments)> {
     let Action::Launch { body: Body::Routine(Routine::Matmul(matmul)), entry, arguments: factors } =
         &plan.steps[first].action
     else {
@@ -96,23 +94,12 @@ fn fused(plan: &Plan, first: usize, uses: &[usize]) -> Option<(usize, Step, Entr
     buffers.remove(place);
     inputs.remove(place);
     let entry = Entry {
-        body: body.clone(),
+        body,
         buffers: [&plan.entries[*entry].buffers[..2], &buffers].concat(),
         inputs: reader.inputs + 1,
         scalars: reader.scalars.clone(),
     };
     let (outputs, scalars) = (arguments.outputs.clone(), arguments.scalars.clone());
     let arguments = Arguments { inputs: [&factors.inputs[..], &inputs].concat(), outputs, scalars };
-    let step = Step {
-        inputs: arguments
-            .inputs
-            .iter()
-            .chain(&arguments.scalars)
-            .map(|&x| Operand::Slot(x))
-            .collect(),
-        outputs: arguments.outputs.clone(),
-        action: Action::Launch { body, entry: 0, arguments },
-        release: Vec::new(),
-    };
-    Some((second, step, entry))
+    Some((second, entry, arguments))
 }

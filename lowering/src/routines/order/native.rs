@@ -18,6 +18,12 @@ const ROWS_EACH: usize = 2;
 /// Selecting beats sorting when at most one item in this many is kept.
 const SELECTIVE: usize = 16;
 
+impl SortPass {
+    fn selects(&self) -> bool {
+        self.count * SELECTIVE <= self.length
+    }
+}
+
 pub(super) fn routine(pass: &SortPass, word: DType) -> Routine {
     let (pass, sign) = (pass.clone(), Scalar::lowest(word).bits());
     match (&pass.item, word.unsigned()) {
@@ -30,7 +36,7 @@ pub(super) fn routine(pass: &SortPass, word: DType) -> Routine {
 
 fn typed<W: Packed, T: Packed>(pass: SortPass, sign: W) -> Routine {
     // Vectors have no lanes of 128 bits.
-    let longest = if pass.count * SELECTIVE <= pass.length { NETWORK / 2 } else { NETWORK };
+    let longest = if pass.selects() { NETWORK / 2 } else { NETWORK };
     let is_short = pass.length <= longest && pass.rows >= LANES / 2 && size_of::<T>() <= 8;
     let network = is_short.then(|| network(pass.length));
     Routine::Native(Box::new(move |buffers| {
@@ -156,16 +162,12 @@ impl<W: Packed, T: Packed> Matrix<'_, W, T> {
         }
     }
 
-    fn selects(&self) -> bool {
-        self.pass.count * SELECTIVE <= self.pass.length
-    }
-
     fn rows(&self, rows: Range<usize>) {
         let SortPass { length, count, .. } = *self.pass;
         let (mut items, mut spare) = (Vec::new(), Vec::new());
         for row in rows {
             let loaded = self.load(Line::along(row, 0, length));
-            if self.selects() {
+            if self.pass.selects() {
                 radix::select(loaded, count, &mut items);
             } else {
                 items.clear();
@@ -179,7 +181,7 @@ impl<W: Packed, T: Packed> Matrix<'_, W, T> {
 
     /// Sorts one row on all threads.
     fn long_row(&self, row: usize) {
-        if self.selects() {
+        if self.pass.selects() {
             return self.rows(row..row + 1);
         }
         let [mut items, mut spare] = [(); 2].map(|()| vec![T::wrap(0); self.pass.length]);
