@@ -211,6 +211,7 @@ impl Frame {
 
 impl Compiled {
     /// The code for `plan`. Unless it `may_tape`, each kernel of a loop is launched on its own.
+    #[cfg_attr(not(feature = "cpu-jit"), allow(clippy::only_used_in_recursion))]
     pub fn new(plan: &Plan, team: Arc<Team>, may_tape: bool) -> Result<Self> {
         let devices = &team.devices;
         let distinct = if devices[0].is_host() { 1 } else { devices.len() };
