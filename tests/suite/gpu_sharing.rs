@@ -10,6 +10,7 @@ use crate::support::*;
 
 cases!(
     buffers_are_shared_without_a_copy,
+    a_call_reads_a_shared_buffer_before_later_writes,
     a_shared_buffer_is_never_written_or_reused,
     a_buffer_that_does_not_fit_is_refused,
     arrays_span_several_bindings,
@@ -69,6 +70,18 @@ fn buffers_are_shared_without_a_copy() -> Result<()> {
         assert_elements(Array::from_wgpu(&copy, [3], DType::I32, &own), [2, 200, 0]);
     }
     assert_error(own.logical(2), &["from_wgpu"]);
+    Ok(())
+}
+
+fn a_call_reads_a_shared_buffer_before_later_writes() -> Result<()> {
+    let Some(own) = own_device(Default::default())? else { return Ok(()) };
+    let input = buffer(&own, &[0; 4], SHARED);
+    let x = Array::from_wgpu(&input, [4], DType::I32, &own);
+    let double = |value: i32| {
+        own.wgpu().unwrap().1.write_buffer(&input, 0, &value.to_le_bytes());
+        (&x * 2).slice(s![0])
+    };
+    assert_elements(stack([1, 2, 3].map(double), 0), [2, 4, 6]);
     Ok(())
 }
 

@@ -109,6 +109,10 @@ impl Gpu {
         self.wait()
     }
 
+    pub fn start(&self) -> Result<()> {
+        self.queue.start()
+    }
+
     pub fn flush(&self) -> Result<()> {
         self.queue.flush()
     }

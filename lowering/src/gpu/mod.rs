@@ -31,7 +31,7 @@ pub(crate) use team::Workgroup;
 #[cfg(feature = "gpu")]
 pub(crate) use {device::Gpu, memory::GpuMemory, pipeline::Pipeline};
 
-use crate::code::{Builder, Code};
+use crate::code::{Builder, Code, Statement};
 use crate::launch::{Body, Entry};
 
 /// The code of one invocation, and how many workgroups run it. A grid may have a few workgroups
@@ -58,6 +58,13 @@ impl Shader {
         };
         accesses::rearrange(&mut shader.code, entry.inputs);
         shader
+    }
+
+    /// Whether it runs in less time than a submission takes: it has no loop, and a GPU has room for
+    /// all its invocations at once.
+    pub fn is_brief(&self) -> bool {
+        let is_loop = |statement: &Statement| matches!(statement, Statement::Loop(_));
+        self.workgroups * self.invocations <= BUSY / 4 && !self.code.body.iter().any(is_loop)
     }
 
     /// The text for buffers with these numbers of pages. Any that are not listed have one.

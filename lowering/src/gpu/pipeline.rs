@@ -37,6 +37,7 @@ struct Variant {
     /// The bindings that are only read.
     inputs: usize,
     workgroups: usize,
+    is_brief: bool,
     has_run: AtomicBool,
 }
 
@@ -91,7 +92,8 @@ impl Variant {
                 .first()
                 .map_or(error, |first| anyhow!("a generated shader is invalid: {}", first.message))
         })?;
-        Ok(Self { pipeline, layout, inputs, workgroups: shader.workgroups, has_run: false.into() })
+        let (workgroups, is_brief) = (shader.workgroups, shader.is_brief());
+        Ok(Self { pipeline, layout, inputs, workgroups, is_brief, has_run: false.into() })
     }
 }
 
@@ -106,9 +108,7 @@ impl Pipeline {
         let blocks = buffers.iter().flat_map(|(memory, _)| &memory.pages);
         let bound: SmallVec<_> = blocks.map(|block| block.buffer.clone()).collect();
         let paged;
-        let Variant { pipeline, layout, inputs, workgroups, has_run } = if bound.len()
-            == buffers.len()
-        {
+        let variant = if bound.len() == buffers.len() {
             &self.whole
         } else {
             let pages: Vec<usize> = buffers.iter().map(|(memory, _)| memory.pages.len()).collect();
@@ -124,11 +124,17 @@ impl Pipeline {
         let mut parameters: Parameters = [0].into_iter().chain(offsets).chain(halves).collect();
         parameters.resize(parameter_words(buffers.len(), scalars.len()), 0);
         let queue = &self.gpu.queue;
-        let group = queue.group(layout, (*inputs, 4 * parameters.len(), bound))?;
-        let (pipeline, workgroups) = (pipeline.clone(), *workgroups);
-        queue.dispatch(Dispatch { pipeline, group, workgroups }, &parameters)?;
+        let group = queue.group(&variant.layout, (variant.inputs, 4 * parameters.len(), bound))?;
+        let (pipeline, workgroups) = (variant.pipeline.clone(), variant.workgroups);
+        // The user's own commands on a shared buffer must come after this.
+        let is_urgent = !variant.is_brief || buffers.iter().any(|(memory, _)| memory.is_shared());
+        queue.dispatch(Dispatch { pipeline, group, workgroups, is_urgent }, &parameters)?;
         // Mesa's software driver compiles in the first dispatch, and crashes if the process exits
         // meanwhile: LLVM's exit handlers are newer than any of ours, and so run first.
-        if queue.is_software && !has_run.swap(true, Relaxed) { queue.wait() } else { Ok(()) }
+        if queue.is_software && !variant.has_run.swap(true, Relaxed) {
+            queue.wait()
+        } else {
+            Ok(())
+        }
     }
 }

@@ -44,6 +44,8 @@ pub(super) struct Dispatch {
     pub pipeline: wgpu::ComputePipeline,
     pub group: wgpu::BindGroup,
     pub workgroups: usize,
+    /// Whether it must start when its call returns.
+    pub is_urgent: bool,
 }
 
 #[derive(Default)]
@@ -217,6 +219,12 @@ impl Queue {
         if pending.dispatches.len() < batch { Ok(()) } else { self.submit(&mut pending, |_| {}) }
     }
 
+    /// Starts the work gathered so far, unless all of it can wait for more to join it.
+    pub fn start(&self) -> Result<()> {
+        let can_wait = lock(&self.pending).dispatches.iter().all(|(x, _)| !x.is_urgent);
+        if can_wait { self.check() } else { self.flush() }
+    }
+
     /// Starts the work gathered so far.
     pub fn flush(&self) -> Result<()> {
         let mut pending = lock(&self.pending);
@@ -259,7 +267,7 @@ impl Queue {
         }
         pending.words.clear();
         let mut pass = encoder.begin_compute_pass(&Default::default());
-        for (Dispatch { pipeline, group, workgroups }, place) in pending.dispatches.drain(..) {
+        for (Dispatch { pipeline, group, workgroups, .. }, place) in pending.dispatches.drain(..) {
             pass.set_pipeline(&pipeline);
             pass.set_bind_group(0, &group, &[place]);
             let rows = workgroups.div_ceil(GRID);

@@ -297,13 +297,13 @@ impl Device {
         })
     }
 
-    /// Starts the work queued so far, and waits for it if asked to.
+    /// Starts the work queued so far if it is worth a submission, or if asked to waits for all of it.
     pub(super) fn submit(&self, wait: bool) -> Result<()> {
         match self.backend()? {
             #[cfg(feature = "gpu")]
             Backend::Gpu(gpu) if wait => gpu.wait(),
             #[cfg(feature = "gpu")]
-            Backend::Gpu(gpu) => gpu.flush(),
+            Backend::Gpu(gpu) => gpu.start(),
             _ => Ok(()),
         }
     }
