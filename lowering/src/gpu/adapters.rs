@@ -19,7 +19,10 @@ static ADAPTERS: LazyLock<Vec<Adapter>> = LazyLock::new(|| {
     let backends = options.backends;
     let mut adapters =
         pollster::block_on(wgpu::Instance::new(options).enumerate_adapters(backends));
-    adapters.retain(|adapter| adapter.limits().max_compute_workgroup_size_x as usize >= WORKGROUP);
+    adapters.retain(|adapter| {
+        adapter.limits().max_compute_workgroup_size_x as usize >= WORKGROUP
+            && !is_swiftshader(&adapter.get_info())
+    });
     adapters.sort_by_key(|adapter| match adapter.get_info().device_type {
         DeviceType::DiscreteGpu => 0,
         DeviceType::IntegratedGpu | DeviceType::VirtualGpu | DeviceType::Other => 1,
@@ -30,6 +33,11 @@ static ADAPTERS: LazyLock<Vec<Adapter>> = LazyLock::new(|| {
     adapters.retain(|adapter| Some(adapter.get_info().backend) == api);
     adapters
 });
+
+/// That software driver gives wrong values to invocations that leave a loop before their neighbours.
+fn is_swiftshader(info: &wgpu::AdapterInfo) -> bool {
+    info.name.starts_with("SwiftShader")
+}
 
 pub(crate) fn adapter_count() -> usize {
     ADAPTERS.len()
@@ -53,8 +61,8 @@ fn is_minimal() -> Result<bool> {
 /// A new device on the adapter at `index`, with all of its limits and the features that we use.
 pub(super) fn open(index: usize) -> Result<(wgpu::Device, wgpu::Queue)> {
     let adapter = ADAPTERS.get(index).context(
-        "wgpu found no GPU adapter; install a Vulkan, Metal or DirectX 12 driver \
-         (Mesa's lavapipe runs without a GPU), or use `Device::cpu()`",
+        "wgpu found no GPU adapter to use; install a Vulkan, Metal or DirectX 12 driver \
+         (with no GPU, Mesa's lavapipe and not SwiftShader), or use `Device::cpu()`",
     )?;
     let mut request = wgpu::DeviceDescriptor::default();
     if !is_minimal()? {
@@ -69,6 +77,7 @@ pub(super) fn open(index: usize) -> Result<(wgpu::Device, wgpu::Queue)> {
 /// What `device` was opened with.
 pub(super) fn profile(device: &wgpu::Device) -> Result<Profile> {
     let (info, limits, features) = (device.adapter_info(), device.limits(), device.features());
+    ensure!(!is_swiftshader(&info), "SwiftShader runs loops wrongly; use Mesa's lavapipe instead");
     let has_subgroups = features.contains(Features::SUBGROUP);
     let bindings = limits.max_storage_buffers_per_shader_stage as usize;
     let binding = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);

@@ -13,7 +13,9 @@ use super::trigonometric::{Angle, one_less_square};
 use crate::code::Val;
 
 fn erf_near_zero(x: Val<'_>) -> Val<'_> {
-    x.mul_add(ERF_NEAR.at(x * x), x)
+    let excess = ERF_NEAR.at(x * x);
+    // For the least numbers `x * excess` is subnormal, and a GPU may flush it.
+    if x.code.machine.ieee { x.mul_add(excess, x) } else { x * (excess + 1.0).opaque() }
 }
 
 pub(super) fn erf(x: Val<'_>) -> Val<'_> {
