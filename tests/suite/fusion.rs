@@ -12,6 +12,7 @@ cases!(
     a_loop_of_no_turns_starts_no_unbounded_work,
     invariants_larger_than_the_operands_stay_inside,
     state_that_never_changes_is_not_copied,
+    a_loop_drops_the_state_that_nothing_needs,
     the_body_of_a_nested_loop_is_planned_once,
     short_reductions_of_a_reduction_share_a_kernel,
     the_gradient_of_a_small_slice_costs_what_the_slice_does,
@@ -79,6 +80,34 @@ fn state_that_never_changes_is_not_copied() -> Result<()> {
 }
 
 /// At each level the state starts as a scalar of the host, and becomes an array.
+fn a_loop_drops_the_state_that_nothing_needs() -> Result<()> {
+    // `b` reaches the result two turns later, and `d` never does.
+    fn step([a, b, c, d]: [Array; 4], extra: Array) -> [Array; 4] {
+        [&a + &c, b.flip(0) + 1, b, (d * a + extra).sin()]
+    }
+    let programs: [fn(&[Array]) -> Vec<Array>; 3] = [
+        |x| vec![scan(|s, y| (step(s, y), ()), [&x[0]; 4], x[1].cos()).0[0].clone()],
+        |x| {
+            vec![
+                scan(|s: [Array; 4], y| (step(s.clone(), y), s[2].clone()), [&x[0]; 4], x[1].cos())
+                    .1,
+            ]
+        },
+        |x| {
+            let (goes_on, extra) = (|s: [Array; 4]| s[1].sum(0).lt(40), x[1].cos().sum(0));
+            let run = |first: Array| {
+                while_loop(goes_on, |s| step(s, extra.clone()), [&first; 4])[0].clone()
+            };
+            vec![run(x[0].clone()), vmap(run).call(&x[1])]
+        },
+    ];
+    for program in programs {
+        let plan = checked_plan(&[&[3], &[5, 3]], program)?.to_string();
+        assert!(!plan.contains("sin") && !plan.contains("cos"), "{plan}");
+    }
+    Ok(())
+}
+
 fn the_body_of_a_nested_loop_is_planned_once() -> Result<()> {
     fn nested(depth: usize, x: &Array) -> Array {
         let step = |_, sum: Array| sum + nested(depth - 1, &(x + 1));
