@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Test and time traxis on a GPU beside its peers, from binaries that may be built elsewhere.
 
-    benches/peers/gpu.py build FOLDER     # needs cargo
+    benches/peers/gpu.py build FOLDER     # needs cargo and strip
     FOLDER/gpu.py run                     # needs a GPU driver, and JAX and PyTorch for that GPU
 
 A run does the suite's GPU cases, the copy probe, the workloads and the peers, and prints two tables.
@@ -18,6 +18,7 @@ from pathlib import Path
 from compare import compare, rows
 
 HERE = Path(__file__).resolve().parent
+DATA = Path("tests/suite/data")
 BINARIES = ("suite", "workloads", "traxis")
 
 
@@ -28,7 +29,8 @@ def build(options: argparse.Namespace) -> None:
     built = {message["target"]["name"]: message["executable"] for message in messages if message.get("executable")}
     options.folder.mkdir(parents=True, exist_ok=True)
     for name in BINARIES:
-        shutil.copy(built[name], options.folder / name)
+        subprocess.run(["strip", "-o", options.folder / name, built[name]], check=True)
+    shutil.copytree(HERE.parents[1] / DATA, options.folder / DATA, dirs_exist_ok=True)
     for script in HERE.glob("*.py"):
         shutil.copy(script, options.folder)
 
@@ -63,7 +65,8 @@ def run(options: argparse.Namespace) -> None:
         print("One of them is not a hardware GPU, so these times say nothing about one.", flush=True)
 
     suite = [str(HERE / "suite"), "--quiet", options.tests]
-    passes = subprocess.run(suite, env=os.environ | {"TRAXIS_REQUIRE_GPU": "1"}, check=False).returncode == 0
+    environment = os.environ | {"TRAXIS_REQUIRE_GPU": "1"}
+    passes = subprocess.run(suite, env=environment, cwd=HERE, check=False).returncode == 0
     common = ["--scale", str(options.scale), "--seconds", str(options.seconds)]
     bench = [str(HERE / "workloads"), "--device", "gpu", "--json", *common]
     ours = rows(output(*bench, "probes") + output(*bench, *options.names))

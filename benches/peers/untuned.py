@@ -124,7 +124,7 @@ def lattice_boltzmann(noise: Array) -> Array:
 def nearest_sphere(rays: Array, centres: Array) -> Array:
     along = unit(rays) @ centres.T
     depth = along * along - (centres * centres).sum(1) + 0.1
-    return jnp.where(depth > 0, along - jnp.sqrt(jnp.abs(depth)), jnp.inf).min(1)
+    return jnp.where(depth > 0, along - jnp.sqrt(jnp.abs(depth)), 10).min(1)
 
 
 def quaternion_product(a: Array, b: Array) -> Array:

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
-use std::path::PathBuf;
 
 use anyhow::Result;
 use fastrand::Rng;
@@ -22,23 +21,6 @@ cases!(
     compressed_archives_load
 );
 
-/// A folder that is removed with its files.
-struct Folder(PathBuf);
-
-impl Folder {
-    fn new() -> Result<Self> {
-        let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(std::process::id().to_string());
-        fs::create_dir_all(&path)?;
-        Ok(Self(path))
-    }
-}
-
-impl Drop for Folder {
-    fn drop(&mut self) {
-        fs::remove_dir_all(&self.0).ok();
-    }
-}
-
 #[derive(Tree)]
 struct Model {
     layers: Vec<Array>,
@@ -46,13 +28,13 @@ struct Model {
 }
 
 fn arrays_and_trees_come_back() -> Result<()> {
-    let (folder, mut rng) = (Folder::new()?, Rng::with_seed(1));
+    let (folder, mut rng) = (tempfile::tempdir()?, Rng::with_seed(1));
     let arrays = dtypes().flat_map(|dtype| {
         [&[][..], &[0, 3], &[2, 3]].map(|shape| sprinkled(&mut rng, dtype, shape, 0.5).t())
     });
     let mut model = Model { layers: arrays.collect(), scale: Array::from(0.5) };
     for name in ["model.safetensors", "model.npz"] {
-        let path = folder.0.join(name);
+        let path = folder.path().join(name);
         save_tree(&path, &model)?;
         let loaded = load_tree(&path, &model)?;
         loaded.layers.iter().zip(&model.layers).try_for_each(|(x, y)| check_same(x, y))?;
@@ -61,11 +43,11 @@ fn arrays_and_trees_come_back() -> Result<()> {
         model.layers.retain(|x| x.dtype() != DType::BF16);
     }
     for x in &model.layers {
-        save_array(folder.0.join("x.npy"), x)?;
-        check_same(&load_array(folder.0.join("x.npy"))?, x)?;
+        save_array(folder.path().join("x.npy"), x)?;
+        check_same(&load_array(folder.path().join("x.npy"))?, x)?;
     }
     model.scale = Array::from([1]);
-    let error = load_tree(folder.0.join("model.npz"), &model).err().unwrap().to_string();
+    let error = load_tree(folder.path().join("model.npz"), &model).err().unwrap().to_string();
     assert!(error.contains("\"scale\" is f32[], not i32[1]"), "{error}");
     Ok(())
 }
@@ -78,15 +60,15 @@ fn npy(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
 }
 
 fn numpys_layouts_load() -> Result<()> {
-    let folder = Folder::new()?;
-    let path = folder.0.join("x.npy");
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("x.npy");
     fs::write(&path, npy(">i2", "True", "(2, 3)", &[0, 1, 0, 4, 0, 2, 0, 5, 0, 3, 1, 0]))?;
     check_same(&load_array(&path)?, &Array::from(ndarray::array![[1i16, 2, 3], [4, 5, 256]]))
 }
 
 fn a_tree_ignores_arrays_of_any_type() -> Result<()> {
-    let folder = Folder::new()?;
-    let [archive, tensors] = ["x.npz", "x.safetensors"].map(|name| folder.0.join(name));
+    let folder = tempfile::tempdir()?;
+    let [archive, tensors] = ["x.npz", "x.safetensors"].map(|name| folder.path().join(name));
     let mut writer = zip::ZipWriter::new(fs::File::create(&archive)?);
     for (name, descr) in [("title.npy", "|S1"), ("x.npy", "|u1")] {
         writer.start_file(name, zip::write::SimpleFileOptions::default())?;
@@ -108,8 +90,8 @@ fn a_tree_ignores_arrays_of_any_type() -> Result<()> {
 }
 
 fn damaged_files_are_refused() -> Result<()> {
-    let folder = Folder::new()?;
-    let path = folder.0.join("x.npy");
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("x.npy");
     for (bytes, cause) in [
         (
             npy("<f4", "False", "(1000000000000,)", &[0; 8]),
@@ -125,7 +107,7 @@ fn damaged_files_are_refused() -> Result<()> {
         let error = load_array(&path).unwrap_err().to_string();
         assert!(error.contains("x.npy") && error.contains(cause), "{error}");
     }
-    for path in ["x.npz", "x.safetensors"].map(|name| folder.0.join(name)) {
+    for path in ["x.npz", "x.safetensors"].map(|name| folder.path().join(name)) {
         save_tree(&path, &Array::from([1, 2, 3]))?;
         let whole = fs::read(&path)?;
         for length in 0..whole.len() {
@@ -137,17 +119,17 @@ fn damaged_files_are_refused() -> Result<()> {
 }
 
 fn a_failed_save_changes_nothing() -> Result<()> {
-    let folder = Folder::new()?;
-    let (path, x) = (folder.0.join("x.npz"), Array::from([1, 2]));
+    let folder = tempfile::tempdir()?;
+    let (path, x) = (folder.path().join("x.npz"), Array::from([1, 2]));
     save_tree(&path, &x)?;
     assert!(save_tree(&path, &(&x, Array::from([traxis::bf16::ONE]))).is_err());
-    assert_eq!(fs::read_dir(&folder.0)?.count(), 1);
+    assert_eq!(fs::read_dir(folder.path())?.count(), 1);
     check_same(&load_tree(&path, &x)?, &x)
 }
 
 fn a_save_keeps_permissions_and_links() -> Result<()> {
-    let folder = Folder::new()?;
-    let [plain, path] = ["plain", "x.npy"].map(|name| folder.0.join(name));
+    let folder = tempfile::tempdir()?;
+    let [plain, path] = ["plain", "x.npy"].map(|name| folder.path().join(name));
     let permissions = |path| fs::metadata(path).map(|file| file.permissions());
     fs::write(&plain, "")?;
     save_array(&path, &Array::from([1]))?;
@@ -155,7 +137,7 @@ fn a_save_keeps_permissions_and_links() -> Result<()> {
     #[cfg(unix)]
     {
         use std::os::unix::fs::{PermissionsExt, symlink};
-        let link = folder.0.join("link.npy");
+        let link = folder.path().join("link.npy");
         fs::set_permissions(&path, fs::Permissions::from_mode(0o640))?;
         symlink(&path, &link)?;
         save_array(&link, &Array::from([2]))?;
@@ -169,8 +151,8 @@ fn a_save_keeps_permissions_and_links() -> Result<()> {
 /// 3000).T % 7, half=numpy.float16(1.5), none=numpy.zeros((0, 2), bool))`.
 fn compressed_archives_load() -> Result<()> {
     let whole = include_bytes!("data/compressed.npz");
-    let folder = Folder::new()?;
-    let path = folder.0.join("x.npz");
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("x.npz");
     fs::write(&path, whole)?;
     let arrays = load_named(&path)?;
     check_same(&arrays["ramp"], &(arange(6000).reshape([2, 3000]).t() % 7))?;

@@ -24,7 +24,7 @@ cases!(
 
 /// Runs a program of the folder `data`, and gives it with its results, each beside JAX's.
 fn run(name: &str) -> Result<(Module, Vec<(Array, Array)>)> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite/data").join(name);
+    let path = Path::new("tests/suite/data").join(name);
     let (module, arrays) =
         (Module::load(path.with_extension("mlir"))?, load_named(path.with_extension("npz"))?);
     let mut inputs: Vec<Array> = arrays.into_values().collect();

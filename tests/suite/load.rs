@@ -67,7 +67,7 @@ fn arrays_may_have_32_axes() -> Result<()> {
     check_compiled(program, &[x], check_same)
 }
 
-/// Runs `work` in a process with 4 GiB of address space and a minute of processor time, on a thread
+/// Runs `work` in a process with 4 GiB of data and a minute of processor time, on a thread
 /// with a stack of 2 MiB. It is to be the whole of its case.
 fn capped(work: fn() -> Result<()>) -> Result<()> {
     const INSIDE: &str = "TRAXIS_TEST_CAPPED";
@@ -79,13 +79,8 @@ fn capped(work: fn() -> Result<()>) -> Result<()> {
             .expect("no panic");
     }
     let mut shell = Command::new("sh");
-    shell.args(["-c", "ulimit -v 4194304 && ulimit -t 60 && exec \"$0\""]);
-    // Each thread would otherwise reserve address space for an allocator of its own.
-    let status = shell
-        .arg(std::env::current_exe()?)
-        .env(INSIDE, "1")
-        .env("MALLOC_ARENA_MAX", "1")
-        .status()?;
+    shell.args(["-c", "ulimit -d 4194304 && ulimit -t 60 && exec \"$0\""]);
+    let status = shell.arg(std::env::current_exe()?).env(INSIDE, "1").status()?;
     ensure!(status.success(), "{status}");
     Ok(())
 }
