@@ -18,8 +18,10 @@ cases!(
     the_gradient_of_a_small_slice_costs_what_the_slice_does,
 );
 
+type Program = fn(&[Array]) -> Vec<Array>;
+
 /// The plan of `program`, whose results have been checked.
-fn checked_plan(shapes: &[&[usize]], program: fn(&[Array]) -> Vec<Array>) -> Result<traxis::Plan> {
+fn checked_plan(shapes: &[&[usize]], program: Program) -> Result<traxis::Plan> {
     let rng = &mut Rng::with_seed(7);
     let inputs: Vec<Array> = shapes.iter().map(|shape| small(rng, DType::F32, shape)).collect();
     check_compiled(program, &inputs, |x, y| check_close(x, y))?;
@@ -85,7 +87,7 @@ fn a_loop_drops_the_state_that_nothing_needs() -> Result<()> {
     fn step([a, b, c, d]: [Array; 4], extra: Array) -> [Array; 4] {
         [&a + &c, b.flip(0) + 1, b, (d * a + extra).sin()]
     }
-    let programs: [fn(&[Array]) -> Vec<Array>; 3] = [
+    let programs: [Program; 3] = [
         |x| vec![scan(|s, y| (step(s, y), ()), [&x[0]; 4], x[1].cos()).0[0].clone()],
         |x| {
             vec![
