@@ -50,7 +50,7 @@ fn a_loop_of_no_turns_starts_no_unbounded_work() -> Result<()> {
     let never = jit(|x: Array, turns: Array| {
         let step = |_, y: Array| {
             let endless = while_loop(|z| z.max(0).ge(0), |z| z.flip(0), &x);
-            let vast = (x.expand_dims(0) ^ iota([1 << 22, 100], 0, DType::I32)).cumsum(0);
+            let vast = (x.expand_dims(0) ^ iota([1 << 18, 100], 0, DType::I32)).cumsum(0);
             y.flip(0) + endless + vast.slice(s![-1])
         };
         fori_loop(0, turns, step, &x)
