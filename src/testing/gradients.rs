@@ -145,17 +145,11 @@ impl Options {
         let place = |(x, ty): (&Array, Type)| x.to(&device).converted(ty.dtype);
         let point: Vec<Array> =
             operands.iter().zip(graph.input_types()).map(place).collect::<Result<_>>()?;
-        self.check(&graph, (&point, device), &active, "f")
+        self.check(&graph, &point, &active, "f")
     }
 
     /// Checks the derivatives of `graph` by its active inputs, and then those of the derivatives.
-    fn check(
-        self,
-        graph: &Graph,
-        (point, device): (&[Array], Device),
-        active: &[bool],
-        name: &str,
-    ) -> Result<()> {
+    fn check(self, graph: &Graph, point: &[Array], active: &[bool], name: &str) -> Result<()> {
         let varied: Vec<Type> = graph
             .input_types()
             .into_iter()
@@ -163,6 +157,7 @@ impl Options {
             .filter(|(_, is)| **is)
             .map(|(ty, _)| ty)
             .collect();
+        let device = point[0].device().unwrap_or_else(Device::cpu);
         let tangents = directions(&varied, self.order, device);
         let seeds = directions(&graph.output_types(), 100 + self.order, device);
         let run = |graph: &Graph, operands: &[Array]| trace::call_graph(graph.clone(), operands);
@@ -217,12 +212,7 @@ impl Options {
         derivatives.into_iter().filter(|_| self.order > 1).try_for_each(|(graph, point, name)| {
             let active: Vec<bool> =
                 (0..point.len()).map(|input| active.get(input) != Some(&false)).collect();
-            Options { order: self.order - 1, ..self }.check(
-                &graph,
-                (&point, device),
-                &active,
-                &name,
-            )
+            Options { order: self.order - 1, ..self }.check(&graph, &point, &active, &name)
         })
     }
 }

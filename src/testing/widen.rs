@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use traxis_primitives::ops::{Custom, CustomRule, Elementwise, Fold, Monoid, Pmap, Rule};
-use traxis_primitives::{Atom, Builder, DType, Graph, Primitive, Type};
+use traxis_primitives::{Atom, Builder, DType, Graph, Primitive};
 
 use crate::{Device, trace};
 
@@ -15,7 +15,7 @@ fn wide(dtype: DType) -> DType {
 /// `graph` with f64 for every float: in its signature, its nested graphs and its derivative rules.
 /// Many GPUs have no f64, so its `pmap`s take CPU devices in the place of those.
 pub(super) fn widen(graph: &Graph) -> Result<Graph> {
-    let types = graph.input_types().into_iter().map(|ty| Type { dtype: wide(ty.dtype), ..ty });
+    let types = graph.input_types().into_iter().map(|ty| ty.with_dtype(wide(ty.dtype)));
     let body = |builder: &mut Builder, inputs: &[Atom]| {
         let results = builder.rewrite(graph, inputs, |builder, equation, operands| {
             let mut operands = widened(builder, operands)?;
